@@ -1,0 +1,63 @@
+"""Reading a user's file, and writing files whole or not at all."""
+
+import os
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from edgestereo.errors import EdgeStereoError, InputError, OutputError
+
+_UNFINISHED_SUFFIX = ".unfinished"
+
+
+def read_file(path: Path, limit_mb: int, error: type[EdgeStereoError] = InputError) -> bytes:
+    try:
+        if path.stat().st_size > limit_mb * 10**6:
+            raise error(f"{path} is over the limit of {limit_mb} MB. Check that it is the right file.")
+        with path.open("rb") as file:
+            content = file.read(path.stat().st_size or limit_mb * 10**6)
+    except OSError as cause:
+        raise error(f"Cannot read {path}: {cause.strerror}. Check the path.") from cause
+    if not content:
+        raise error(f"{path} is empty. Copy or save it again.")
+    return content
+
+
+def read_text(path: Path, limit_mb: int, error: type[EdgeStereoError] = InputError) -> str:
+    try:
+        return read_file(path, limit_mb, error).decode("utf-8-sig")
+    except UnicodeDecodeError as cause:
+        raise error(f"{path} is not UTF-8 text. Check the path, or save it as UTF-8.") from cause
+
+
+def write_whole(contents: Mapping[Path, bytes]) -> None:
+    """No file takes its name until all of them are on the disk."""
+    staged: dict[Path, Path] = {}
+    try:
+        for path, content in contents.items():
+            target = path.resolve()
+            if target.exists() and not target.is_file():
+                raise OutputError(f"{path} is not a plain file. Choose another output name.")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            staged[target] = target.with_name(f".{uuid.uuid4().hex}{_UNFINISHED_SUFFIX}")
+            with staged[target].open("xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, unfinished in staged.items():
+            unfinished.replace(path)
+    except OSError as cause:
+        raise OutputError(
+            f"Cannot write {path}: {cause.strerror}. Choose a writable folder with free space."
+        ) from cause
+    finally:
+        for unfinished in staged.values():
+            with suppress(OSError):
+                unfinished.unlink()
+
+
+def remove_unfinished(folder: Path) -> None:
+    """Clear what a killed writer left in a folder that no other process is writing to."""
+    for unfinished in folder.glob(f".*{_UNFINISHED_SUFFIX}"):
+        unfinished.unlink()
