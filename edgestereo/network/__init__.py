@@ -1,0 +1,1 @@
+"""The stereo network: its spec, its parts and its checkpoints."""

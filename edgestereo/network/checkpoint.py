@@ -1,0 +1,72 @@
+"""Checkpoints: safetensors, with the architecture and the training record in the metadata."""
+
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import safetensors.torch
+import torch
+from pydantic import JsonValue
+from safetensors import SafetensorError, safe_open
+
+from edgestereo.errors import ModelError
+from edgestereo.formats.files import write_whole
+from edgestereo.formats.records import Record, parse_stored
+from edgestereo.network.model import StereoNetwork
+from edgestereo.network.spec import ArchitectureSpec
+
+_METADATA_KEY = "edgestereo"
+
+
+class TrainingStage(Record):
+    """One run of the trainer. The recipe is plain data, so that recipes may change freely."""
+
+    recipe: dict[str, JsonValue]
+    steps: int
+    seconds: float
+    device: str
+    validation_epe_px: float | None = None
+
+
+class _Metadata(Record):
+    format_version: Literal[1] = 1
+    architecture: ArchitectureSpec
+    training: tuple[TrainingStage, ...]
+
+
+class Checkpoint(NamedTuple):
+    network: StereoNetwork
+    training: tuple[TrainingStage, ...] = ()
+
+
+def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    network, training = checkpoint
+    metadata = _Metadata(architecture=network.spec, training=training).model_dump_json()
+    tensors = {name: each.cpu().contiguous() for name, each in network.state_dict().items()}
+    write_whole({path: safetensors.torch.save(tensors, {_METADATA_KEY: metadata})})
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    """The network comes back on the CPU, in evaluation mode."""
+    try:
+        with safe_open(path, "pt") as file:
+            text = (file.metadata() or {}).get(_METADATA_KEY)
+            tensors = {name: file.get_tensor(name) for name in list(file.keys())}
+    except (OSError, SafetensorError) as cause:
+        raise ModelError(
+            f"{path} is not a whole safetensors checkpoint ({cause}). Copy it again."
+        ) from cause
+    if text is None:
+        raise ModelError(f"{path} holds no architecture. Use a checkpoint from `edgestereo train`.")
+    metadata = parse_stored(_Metadata, text, path)
+    if not all(each.isfinite().all() for each in tensors.values()):
+        raise ModelError(f"{path} holds weights that are not finite. Use another checkpoint.")
+    # Loading a model must not move the caller's random numbers.
+    with torch.random.fork_rng(devices=[]):
+        network = StereoNetwork(metadata.architecture)
+    try:
+        network.load_state_dict(tensors)
+    except RuntimeError as cause:
+        raise ModelError(
+            f"The weights in {path} do not fit its architecture. Use another checkpoint."
+        ) from cause
+    return Checkpoint(network.eval(), metadata.training)

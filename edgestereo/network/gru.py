@@ -1,0 +1,94 @@
+"""One to three ConvGRU levels that exchange their states."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from edgestereo.network.layers import LayerChain, conv
+from edgestereo.network.spec import DeepStartSpec, GruLevelSpec, StageSpec
+
+
+class GateBiases(NamedTuple):
+    """What the context adds to each gate. It is computed once, not in every iteration."""
+
+    update: Tensor
+    reset: Tensor
+    candidate: Tensor
+
+
+def _deep_head(context_width: int, width: int, spec: DeepStartSpec) -> nn.Sequential:
+    layers = LayerChain(context_width, spec.layers, spec.norm)
+    return nn.Sequential(layers, conv(layers.width, width, 3))
+
+
+class ConvGru(nn.Module):
+    def __init__(self, spec: GruLevelSpec, context_width: int, input_width: int) -> None:
+        super().__init__()
+        width = spec.width
+        self.first_state: nn.Module
+        self.bias_features: nn.Module
+        if isinstance(spec.start, DeepStartSpec):
+            self.first_state = _deep_head(context_width, width, spec.start)
+            self.bias_features = _deep_head(context_width, width, spec.start).append(nn.ReLU())
+            self.biases = nn.ModuleList(conv(width, width, 3) for _ in GateBiases._fields)
+        else:
+            self.first_state = conv(context_width, width)
+            self.bias_features = nn.Identity()
+            self.biases = nn.ModuleList(conv(context_width, width) for _ in GateBiases._fields)
+        self.update = conv(width + input_width, width, spec.gate_kernel)
+        self.reset = conv(width + input_width, width, spec.gate_kernel)
+        self.candidate = conv(width + input_width, width, spec.candidate_kernel)
+
+    def start(self, context: Tensor) -> tuple[Tensor, GateBiases]:
+        features = self.bias_features(context)
+        biases = GateBiases(*(bias(features) for bias in self.biases))
+        return torch.tanh(self.first_state(context)), biases
+
+    def forward(self, hidden: Tensor, biases: GateBiases, inputs: list[Tensor]) -> Tensor:
+        joined = torch.cat([hidden, *inputs], 1)
+        update = torch.sigmoid(self.update(joined) + biases.update)
+        reset = torch.sigmoid(self.reset(joined) + biases.reset)
+        candidate = self.candidate(torch.cat([reset * hidden, *inputs], 1)) + biases.candidate
+        return hidden + update * (torch.tanh(candidate) - hidden)
+
+
+_ENLARGE: dict[str, Callable[[Tensor], Tensor]] = {
+    "nearest": lambda x: F.interpolate(x, scale_factor=2.0),
+    "aligned-bilinear": lambda x: F.interpolate(
+        x, scale_factor=2.0, mode="bilinear", align_corners=True
+    ),
+}
+
+
+class GruStack(nn.Module):
+    def __init__(self, spec: StageSpec, context_widths: list[int]) -> None:
+        super().__init__()
+        widths = [level.width for level in spec.levels]
+        finer, coarser = [spec.update.width, *widths[:-1]], [*widths[1:], 0]
+        self.cells = [
+            ConvGru(level, context_widths[index], finer[index] + coarser[index])
+            for index, level in enumerate(spec.levels)
+        ]
+        self.levels = nn.ModuleList(self.cells)
+        self.enlarge = spec.enlarge
+        # Slow-fast first sweeps the coarsest level alone, then the two coarsest, and so on.
+        coarsest = len(widths) - 1
+        ends = range(coarsest, -1, -1) if spec.schedule == "slow-fast" else [0]
+        self.order = [level for end in ends for level in range(coarsest, end - 1, -1)]
+
+    def start(self, contexts: list[Tensor]) -> tuple[list[Tensor], list[GateBiases]]:
+        started = [cell.start(each) for cell, each in zip(self.cells, contexts, strict=True)]
+        return [hidden for hidden, _ in started], [biases for _, biases in started]
+
+    def forward(
+        self, hidden: list[Tensor], biases: list[GateBiases], motion: Tensor
+    ) -> list[Tensor]:
+        hidden = list(hidden)
+        for level in self.order:
+            inputs = [F.avg_pool2d(hidden[level - 1], 3, 2, 1) if level else motion]
+            inputs += [_ENLARGE[self.enlarge](coarser) for coarser in hidden[level + 1 : level + 2]]
+            hidden[level] = self.cells[level](hidden[level], biases[level], inputs)
+        return hidden

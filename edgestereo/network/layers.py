@@ -1,0 +1,114 @@
+"""The layer types that encoders are made of."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor, nn
+
+from edgestereo.network.spec import LayerSpec, Norm
+
+
+def conv(width_in: int, width: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(width_in, width, kernel, stride, padding=kernel // 2, groups=groups)
+
+
+def normed(convolution: nn.Conv2d, norm: Norm, *, relu: bool = True) -> nn.Sequential:
+    norms = {"batch": nn.BatchNorm2d, "instance": nn.InstanceNorm2d, "none": nn.Identity}
+    layers = nn.Sequential(convolution, norms[norm](convolution.out_channels))
+    return layers.append(nn.ReLU(inplace=True)) if relu else layers
+
+
+def _keeps_shape(width_in: int, spec: LayerSpec) -> bool:
+    return spec.stride == 1 and width_in == spec.width
+
+
+def plain_layer(width_in: int, spec: LayerSpec, norm: Norm) -> nn.Module:
+    return normed(conv(width_in, spec.width, spec.kernel, spec.stride), norm)
+
+
+def depthwise_layer(width_in: int, spec: LayerSpec, norm: Norm, *, relu: bool = True) -> nn.Module:
+    return nn.Sequential(
+        normed(conv(width_in, width_in, spec.kernel, spec.stride, width_in), norm, relu=relu),
+        normed(conv(width_in, spec.width), norm, relu=relu),
+    )
+
+
+class ResidualBlock(nn.Module):
+    def __init__(self, width_in: int, spec: LayerSpec, norm: Norm) -> None:
+        super().__init__()
+        self.first = plain_layer(width_in, spec, norm)
+        self.second = normed(conv(spec.width, spec.width, spec.kernel), norm)
+        self.shortcut = (
+            nn.Identity()
+            if _keeps_shape(width_in, spec)
+            else normed(conv(width_in, spec.width, 1, spec.stride), norm, relu=False)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.relu(self.shortcut(x) + self.second(self.first(x)))
+
+
+class GhostModule(nn.Module):
+    """Half of the channels come from a cheap depthwise convolution of the other half."""
+
+    def __init__(self, width_in: int, width: int, kernel: int, norm: Norm, *, relu: bool) -> None:
+        super().__init__()
+        half = (width + 1) // 2
+        self.width = width
+        self.primary = normed(conv(width_in, half), norm, relu=relu)
+        self.cheap = normed(conv(half, half, kernel, groups=half), norm, relu=relu)
+
+    def forward(self, x: Tensor) -> Tensor:
+        primary = self.primary(x)
+        return torch.cat([primary, self.cheap(primary)], 1)[:, : self.width]
+
+
+class GhostBottleneck(nn.Module):
+    """Han et al., GhostNet, CVPR 2020."""
+
+    def __init__(self, width_in: int, spec: LayerSpec, norm: Norm) -> None:
+        super().__init__()
+        wide = 2 * spec.width
+        self.body = nn.Sequential(GhostModule(width_in, wide, spec.kernel, norm, relu=True))
+        if spec.stride > 1:
+            self.body.append(
+                normed(conv(wide, wide, spec.kernel, spec.stride, wide), norm, relu=False)
+            )
+        self.body.append(GhostModule(wide, spec.width, spec.kernel, norm, relu=False))
+        self.shortcut = (
+            nn.Identity()
+            if _keeps_shape(width_in, spec)
+            else depthwise_layer(width_in, spec, norm, relu=False)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.add(self.shortcut(x), self.body(x))
+
+
+_LAYERS: dict[str, Callable[[int, LayerSpec, Norm], nn.Module]] = {
+    "conv": plain_layer,
+    "residual": ResidualBlock,
+    "depthwise": depthwise_layer,
+    "ghost": GhostBottleneck,
+}
+
+
+class LayerChain(nn.Sequential):
+    """Layers built from specs, one after another."""
+
+    def __init__(self, width_in: int, specs: Iterable[LayerSpec], norm: Norm) -> None:
+        super().__init__()
+        self.width = width_in
+        self.strides: list[int] = []
+        for spec in specs:
+            self.append(_LAYERS[spec.kind](self.width, spec, norm))
+            self.strides.append(spec.stride)
+            self.width = spec.width
+
+    def extend_pyramid(self, pyramid: dict[int, Tensor]) -> dict[int, Tensor]:
+        """Run on the coarsest map of a stride -> map dict, keeping the last map of each stride."""
+        pyramid = dict(pyramid)
+        for layer, step in zip(self, self.strides, strict=True):
+            stride = max(pyramid)
+            pyramid[stride * step] = layer(pyramid[stride])
+        return pyramid

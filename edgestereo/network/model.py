@@ -1,0 +1,96 @@
+"""The one stereo network, assembled from the parts that its spec picks."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from edgestereo.network.all_pairs import AllPairsMatcher
+from edgestereo.network.band import BandMatcher
+from edgestereo.network.encoders import ContextEncoder, FeatureEncoder
+from edgestereo.network.spec import SIZE_MULTIPLE_PX, ArchitectureSpec, BandSpec
+from edgestereo.network.stage import ConfidenceHead, Stage
+from edgestereo.network.volume import MatchLogits
+
+
+class Trace(NamedTuple):
+    """Everything that training supervises. Maps are (B, 1, h, w), each at its own stride."""
+
+    estimates_px: list[Tensor]  # in order; the last is the output, at full size
+    match_logits: tuple[MatchLogits, ...]
+    confidence_logits: Tensor | None
+
+
+class StereoNetwork(nn.Module):
+    def __init__(self, spec: ArchitectureSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        widths = spec.context_widths
+        self.features = FeatureEncoder(spec.features)
+        self.context = ContextEncoder(spec)
+        self.matcher = (
+            BandMatcher(spec.volume, spec.features, widths[spec.stages[0].stride])
+            if isinstance(spec.volume, BandSpec)
+            else AllPairsMatcher(spec.volume, spec.features)
+        )
+        output_strides = [stage.stride for stage in spec.stages[1:]] + [1]
+        stages = [
+            Stage(
+                stage,
+                window=self.matcher.windows[stage.stride],
+                context_widths=widths,
+                previous=spec.stages[index - 1] if index else None,
+                output_stride=output_strides[index],
+            )
+            for index, stage in enumerate(spec.stages)
+        ]
+        self.stages = nn.ModuleList(stages)
+        self.confidence = spec.confidence and ConfidenceHead(
+            stages[-1].state_width, spec.confidence.width, stages[-1].stride
+        )
+
+    @property
+    def output_names(self) -> list[str]:
+        return ["disparity", "confidence"] if self.confidence else ["disparity"]
+
+    def trace(self, views: Tensor, iterations: int | None = None) -> Trace:
+        """Run on the output of `stack_views`, whose sides must be multiples of 32."""
+        features, shared = self.features(views)
+        context = self.context(views, shared)
+        matches = self.matcher(features, context)
+        estimates_px, hidden = [matches.start_px], None
+        for stage, count in zip(self.stages, self.spec.stage_iterations(iterations), strict=True):
+            result = stage(estimates_px[-1], matches.volumes[stage.stride], context, hidden, count)
+            estimates_px += result.estimates_px
+            hidden = result.hidden
+        confidence_logits = self.confidence(result) if self.confidence else None
+        return Trace(estimates_px, matches.logits, confidence_logits)
+
+    def forward(
+        self, left: Tensor, right: Tensor, iterations: int | None = None
+    ) -> tuple[Tensor, ...]:
+        """(B, H, W, 3) uint8 RGB of any size -> (B, H, W) float32 maps, as in `output_names`."""
+        height, width = left.shape[1:3]
+        extra_y, extra_x = _to_multiple(height), _to_multiple(width)
+        top, side = extra_y // 2, extra_x // 2
+        padding = (side, extra_x - side, top, extra_y - top)
+        trace = self.trace(F.pad(stack_views(left, right), padding, mode="replicate"), iterations)
+        maps = [trace.estimates_px[-1]]
+        if trace.confidence_logits is not None:
+            maps.append(trace.confidence_logits.sigmoid())
+        return tuple(each.squeeze(1)[:, top : top + height, side : side + width] for each in maps)
+
+
+def _to_multiple(side_px: int) -> int:
+    return (SIZE_MULTIPLE_PX - side_px % SIZE_MULTIPLE_PX) % SIZE_MULTIPLE_PX
+
+
+def stack_views(left: Tensor, right: Tensor) -> Tensor:
+    """Two (B, H, W, 3) uint8 batches -> (2B, 3, H, W) float32 in 0..255, left views first."""
+    # TensorRT takes uint8 only into a Cast, so that comes before anything else.
+    return torch.cat([left.float(), right.float()]).permute(0, 3, 1, 2)
+
+
+def count_parameters(network: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())

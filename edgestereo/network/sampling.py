@@ -1,0 +1,41 @@
+"""Reading volumes and neighbours with Gather and Slice, which every runtime gets right."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Offset = tuple[int, int]
+
+
+def per_channel(values: Sequence[float]) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32).view(1, -1, 1, 1)
+
+
+def read_levels(volume: Tensor, position: Tensor) -> Tensor:
+    """Interpolate (B, D, H, W) along D at (B, K, H, W) positions that lie in [0, D - 1)."""
+    below = position.floor()
+    index = below.int()
+    low, high = volume.gather(1, index), volume.gather(1, index + 1)
+    return low + (position - below) * (high - low)
+
+
+def ring(distance: int, count: int = 8) -> list[Offset]:
+    """(dy, dx) of the 4 or 8 neighbours at a distance, row by row."""
+    steps = (-distance, 0, distance)
+    around = [(dy, dx) for dy in steps for dx in steps if dy or dx]
+    return [(dy, dx) for dy, dx in around if count == 8 or not (dy and dx)]
+
+
+def shifted_copies(values: Tensor, offsets: Sequence[Offset], border: str = "replicate") -> Tensor:
+    """(B, 1, H, W) -> (B, K, H, W): each cell's neighbour at each offset."""
+    reach = max(max(abs(dy), abs(dx)) for dy, dx in offsets)
+    padded = F.pad(values, (reach,) * 4, mode=border)
+    return torch.cat(
+        [
+            padded[:, :, reach + dy : dy - reach or None, reach + dx : dx - reach or None]
+            for dy, dx in offsets
+        ],
+        1,
+    )

@@ -1,0 +1,103 @@
+"""A stage: GRU iterations at one stride, then convex upsampling."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from edgestereo.network.encoders import Pyramid
+from edgestereo.network.gru import GruStack
+from edgestereo.network.layers import conv
+from edgestereo.network.spec import ResidualUpdateSpec, SoftmaxUpsamplerSpec, StageSpec
+from edgestereo.network.updates import PropagationUpdate, ResidualUpdate
+from edgestereo.network.upsampling import GatedUpsampler, SoftmaxUpsampler
+from edgestereo.network.volume import Volume, Window
+
+
+class StageResult(NamedTuple):
+    estimates_px: list[Tensor]  # one for each iteration, then the upsampled one
+    hidden: Tensor
+    context: Tensor
+    motion: Tensor
+
+
+class Handover(nn.Module):
+    """Gives a later stage what the stage before it found out, as part of its context."""
+
+    def __init__(self, context_width: int, previous_width: int, width: int) -> None:
+        super().__init__()
+        self.from_context = conv(context_width, width, 3)
+        self.from_previous = conv(previous_width, width)
+
+    def forward(self, context: Tensor, previous_hidden: Tensor) -> Tensor:
+        carried = F.interpolate(self.from_previous(previous_hidden), scale_factor=2.0)
+        return torch.relu(self.from_context(context) + carried)
+
+
+class Stage(nn.Module):
+    def __init__(
+        self,
+        spec: StageSpec,
+        *,
+        window: Window,
+        context_widths: dict[int, int],
+        previous: StageSpec | None,
+        output_stride: int,
+    ) -> None:
+        super().__init__()
+        self.stride, self.level_strides = spec.stride, spec.level_strides
+        hidden_width = spec.levels[0].width
+        widths = [context_widths[stride] for stride in spec.level_strides]
+        self.handover = None
+        if previous:
+            self.handover = Handover(widths[0], previous.levels[0].width, hidden_width)
+            widths[0] = hidden_width
+        self.state_width = hidden_width + widths[0] + spec.update.width
+        self.gru = GruStack(spec, widths)
+        self.update = (
+            ResidualUpdate(spec.update, window, hidden_width, spec.stride)
+            if isinstance(spec.update, ResidualUpdateSpec)
+            else PropagationUpdate(spec.update, window, hidden_width, spec.stride)
+        )
+        factor = spec.stride // output_stride
+        self.upsampler = (
+            SoftmaxUpsampler(spec.upsampler, hidden_width, factor)
+            if isinstance(spec.upsampler, SoftmaxUpsamplerSpec)
+            else GatedUpsampler(spec.upsampler, hidden_width, widths[0], factor)
+        )
+
+    def forward(
+        self,
+        disparity_px: Tensor,
+        volume: Volume,
+        context: Pyramid,
+        previous_hidden: Tensor | None,
+        iterations: int,
+    ) -> StageResult:
+        contexts = [context[stride] for stride in self.level_strides]
+        if self.handover:
+            contexts[0] = self.handover(contexts[0], previous_hidden)
+        hidden, biases = self.gru.start(contexts)
+        estimates_px = []
+        for _ in range(iterations):
+            motion, advance = self.update(disparity_px.detach(), volume)
+            hidden = self.gru(hidden, biases, motion)
+            disparity_px = advance(hidden[0])
+            estimates_px.append(disparity_px)
+        estimates_px.append(self.upsampler(disparity_px, hidden[0], contexts[0]))
+        return StageResult(estimates_px, hidden[0], contexts[0], motion)
+
+
+class ConfidenceHead(nn.Module):
+    """A logit for each full-size pixel, from the last stage's state and its last look-up."""
+
+    def __init__(self, state_width: int, width: int, stride: int) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            conv(state_width, width), nn.ReLU(), conv(width, stride**2), nn.PixelShuffle(stride)
+        )
+
+    def forward(self, last: StageResult) -> Tensor:
+        logits: Tensor = self.layers(torch.cat([last.hidden, last.context, last.motion], 1))
+        return logits.float()
