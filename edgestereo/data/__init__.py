@@ -1,0 +1,1 @@
+"""Stereo samples: procedural scenes, benchmark folders, and the metrics that score them."""

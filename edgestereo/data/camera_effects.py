@@ -1,0 +1,46 @@
+"""What two real cameras do to a scene, each in its own way."""
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from edgestereo.data.textures import log_uniform, smooth_noise
+from edgestereo.formats.arrays import Array, Image, size_of
+
+_MAX_ROW_OFFSET_PX = 0.5
+
+
+def photograph_pair(rng: Generator, left: Array, right: Array) -> tuple[Image, Image]:
+    """Two float32 renderings -> uint8 RGB. No effect moves a pixel along its row."""
+    exposure = log_uniform(rng, 0.2, 1.9) if rng.random() < 0.35 else 1.0
+    gamma, blur_px = log_uniform(rng, 0.75, 1.35), log_uniform(rng, 0.2, 0.9)
+    noise, mismatch = log_uniform(rng, 0.3, 4.5), log_uniform(rng, 0.01, 0.16)
+    grey, uneven, sharpened = rng.random(3) < (0.25, 0.18, 0.25)
+    if rng.random() < 0.35:
+        right = _offset_rows(rng, right)
+
+    def photograph(colours: Array) -> Image:
+        size = size_of(colours)
+        gains = exposure / 255 * np.exp(rng.normal(0, mismatch) + rng.normal(0, mismatch / 4, 3))
+        colours = cv2.transform(colours, gains[None] / 3 if grey else np.diag(gains))
+        colours = cv2.GaussianBlur(colours, (5, 5), blur_px * log_uniform(rng, 0.8, 1.25))
+        if sharpened:
+            colours = cv2.addWeighted(colours, 1.7, cv2.GaussianBlur(colours, (5, 5), 1), -0.7, 0)
+        colours = np.atleast_3d(colours)
+        if uneven:
+            field = smooth_noise(rng, size, rng.uniform(70, 300)) * rng.uniform(0.05, 0.35)
+            colours = colours * np.exp(field)[..., None]
+        levels = np.maximum(colours, 1e-6) ** float(gamma * np.exp(rng.normal(0, mismatch / 2)))
+        levels = levels * 255 + rng.standard_normal(levels.shape, np.float32) * noise
+        pixels = (levels + 0.5).clip(0, 255).astype(np.uint8)
+        return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB) if grey else pixels
+
+    return photograph(left), photograph(right)
+
+
+def _offset_rows(rng: Generator, colours: Array) -> Array:
+    """Imperfect rectification: an offset that changes from one side to the other."""
+    size = size_of(colours)
+    first_px, last_px = rng.uniform(-_MAX_ROW_OFFSET_PX, _MAX_ROW_OFFSET_PX, 2)
+    shear = np.array([[1, 0, 0], [(last_px - first_px) / size.width, 1, first_px]])
+    return cv2.warpAffine(colours, shear, size, borderMode=cv2.BORDER_REPLICATE)

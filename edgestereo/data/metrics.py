@@ -1,0 +1,39 @@
+"""Errors of a disparity map, as the KITTI, Middlebury and ETH3D benchmarks define them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from edgestereo.formats.arrays import FloatMap, Mask
+
+_D1_PX, _D1_SHARE = 3.0, 0.05
+
+
+class Errors(NamedTuple):
+    epe_px: float
+    bad_percent: float
+    d1_percent: float
+
+
+def measure_errors(
+    estimate_px: FloatMap, truth_px: FloatMap, bad_px: float, region: Mask | None = None
+) -> Errors | None:
+    """Over the pixels of `region` whose truth is known; None if there are none."""
+    scored = np.isfinite(truth_px) if region is None else np.isfinite(truth_px) & region
+    if not scored.any():
+        return None
+    truth_px = truth_px[scored].astype(np.float64)
+    error_px = np.abs(estimate_px[scored] - truth_px)
+    # Counting the good pixels keeps a NaN estimate from passing as one.
+    return Errors(
+        epe_px=float(error_px.mean()),
+        bad_percent=100 * float(1 - (error_px <= bad_px).mean()),
+        d1_percent=100 * float(1 - (error_px <= np.maximum(_D1_PX, _D1_SHARE * truth_px)).mean()),
+    )
+
+
+def mean_errors(per_image: Sequence[Errors | None]) -> Errors | None:
+    """Each image counts the same, however many known pixels it has."""
+    known = [each for each in per_image if each is not None]
+    return Errors(*np.mean(known, axis=0).tolist()) if known else None
