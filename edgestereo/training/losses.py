@@ -1,0 +1,82 @@
+"""The losses on disparity, on matching and on confidence."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from edgestereo.network.model import Trace
+from edgestereo.network.volume import MatchLogits
+from edgestereo.training.recipe import LossRecipe
+
+# Confidence is taught to be 1 for an error up to the first, and 0 from the second.
+_TRUSTED_PX, _WRONG_PX = 1.0, 3.0
+
+
+class Losses(NamedTuple):
+    disparity: Tensor
+    matching: Tensor
+    confidence: Tensor
+
+
+def cell_samples(full: Tensor, stride: int) -> Tensor:
+    """(B, 1, H, W) -> (B, K, H / stride, W / stride): four pixels around each cell's centre.
+
+    A mean would invent a depth between two surfaces, wherever a cell straddles an edge.
+    """
+    if stride == 1:
+        return full
+    places = (stride // 4, stride - 1 - stride // 4)
+    return torch.cat([full[..., y::stride, x::stride] for y in places for x in places], 1)
+
+
+def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    return (values * weights).sum() / weights.sum().clamp(min=1)
+
+
+def disparity_loss(estimate_px: Tensor, truth_px: Tensor, usable: Tensor, too_far: float) -> Tensor:
+    stride = truth_px.shape[3] // estimate_px.shape[3]
+    error_px = estimate_px.float() - cell_samples(truth_px, stride)
+    cost = error_px.abs().log1p() + (too_far - 1) * ((-error_px).clamp(min=1).add(1) / 2).log()
+    return _weighted_mean(cost, cell_samples(usable, stride))
+
+
+def matching_loss(match: MatchLogits, truth_px: Tensor, usable: Tensor, nearer: float) -> Tensor:
+    """The negative log-likelihood of the true level, split between its two nearest."""
+    stride = truth_px.shape[3] // match.logits.shape[3]
+    in_frame = truth_px <= torch.arange(truth_px.shape[3], device=truth_px.device)
+    samples_px, weights = cell_samples(truth_px, stride), cell_samples(usable * in_frame, stride)
+    in_front = samples_px > samples_px.mean(1, keepdim=True) + match.level_px / 2
+    level = ((match.max_disparity_px - samples_px) / match.level_px).clamp(min=0)
+    below = level.floor()
+    log_chances = match.logits.float().log_softmax(1)
+    low, high = log_chances.gather(1, below.long()), log_chances.gather(1, below.long() + 1)
+    return _weighted_mean(-low.lerp(high, level - below), weights * (1 + (nearer - 1) * in_front))
+
+
+def compute_losses(trace: Trace, truth_px: Tensor, recipe: LossRecipe) -> Losses:
+    """`truth_px` is (B, 1, H, W), NaN where unknown. Each loss comes weighted."""
+    known = truth_px.isfinite()
+    truth_px = torch.where(known, truth_px, 0).clamp(min=0)
+    range_px = trace.match_logits[0].max_disparity_px if trace.match_logits else torch.inf
+    usable = (known & (truth_px <= range_px)).float()
+    *earlier, output_px = trace.estimates_px
+
+    disparity = disparity_loss(output_px, truth_px, usable, recipe.too_far_cost)
+    for estimate_px in earlier:
+        loss = disparity_loss(estimate_px, truth_px, usable, recipe.too_far_cost)
+        disparity = disparity + recipe.earlier_estimates * loss
+
+    matching = confidence = truth_px.new_zeros(())
+    if trace.match_logits:
+        coarse, fine = trace.match_logits
+        matching = recipe.coarse_matching * matching_loss(
+            coarse, truth_px, usable, recipe.too_far_cost
+        ) + recipe.fine_matching * matching_loss(fine, truth_px, usable, 1)
+    if trace.confidence_logits is not None:
+        error_px = (output_px.detach() - truth_px).abs()
+        target = ((_WRONG_PX - error_px) / (_WRONG_PX - _TRUSTED_PX)).clamp(0, 1) * usable
+        cost = F.binary_cross_entropy_with_logits(trace.confidence_logits, target, reduction="none")
+        confidence = recipe.confidence * _weighted_mean(cost, known.float())
+    return Losses(disparity, matching, confidence)

@@ -1,0 +1,65 @@
+"""Muon for weight matrices, and AdamW for the rest."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import AdamW, Optimizer
+
+from edgestereo.training.recipe import OptimizerRecipe
+
+# The quintic Newton-Schulz iteration of Jordan et al., "Muon", 2024.
+_QUINTIC = (3.4445, -4.7750, 2.0315)
+_NEWTON_SCHULZ_ROUNDS = 5
+_UPDATE_RMS = 0.2
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """The same singular vectors, with every singular value near 1."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    a, b, c = _QUINTIC
+    matrix = matrix / (matrix.norm() + 1e-12)
+    for _ in range(_NEWTON_SCHULZ_ROUNDS):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
+    return matrix
+
+
+class Muon(Optimizer):
+    """`torch.optim.Muon` takes no kernels, and works in bf16, which most CPUs only emulate."""
+
+    def __init__(self, weights: Iterable[Tensor], recipe: OptimizerRecipe) -> None:
+        super().__init__(weights, {"lr": recipe.learning_rate})
+        self._recipe = recipe
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        (group,) = self.param_groups
+        for weight in group["params"]:
+            if weight.grad is None:
+                continue
+            average = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+            average.lerp_(weight.grad, 1 - self._recipe.momentum)
+            update = orthogonalised(weight.grad.lerp(average, self._recipe.momentum).flatten(1))
+            rate = group["lr"] * _UPDATE_RMS * math.sqrt(max(update.shape))
+            weight.mul_(1 - group["lr"] * self._recipe.weight_decay)
+            weight.sub_(update.reshape(weight.shape), alpha=rate)
+
+
+def make_optimizers(network: nn.Module, recipe: OptimizerRecipe) -> list[Optimizer]:
+    matrices = [each for each in network.parameters() if each.ndim > 1]
+    others = [each for each in network.parameters() if each.ndim <= 1]
+    return [
+        Muon(matrices, recipe),
+        AdamW(others, recipe.learning_rate, betas=(0.9, 0.99), weight_decay=0, fused=True),
+    ]
+
+
+def learning_rate_at(progress: float, recipe: OptimizerRecipe) -> float:
+    """A linear rise over the warm-up, then a linear fall to zero at a progress of 1."""
+    rise = 0.02 + progress / recipe.warm_up_share
+    fall = (1 - progress) / (1 - recipe.warm_up_share)
+    return recipe.learning_rate * max(0.0, min(rise, fall, 1.0))
