@@ -1,5 +1,8 @@
 """The exceptions that a user's mistake can raise. Each message gives the cause and the remedy."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class EdgeStereoError(Exception):
     """Base of every error that is the input's or the environment's fault, not the program's."""
@@ -23,3 +26,14 @@ class BackendError(EdgeStereoError):
 
 class OutputError(EdgeStereoError):
     """A result cannot be written."""
+
+
+@contextmanager
+def needs_extra(extra: str, job: str) -> Iterator[None]:
+    """Around the imports of an optional part, so that a missing package names its extra."""
+    try:
+        yield
+    except ModuleNotFoundError as cause:
+        raise BackendError(
+            f"{job} needs the package {cause.name}. Run: pip install 'edgestereo[{extra}]'"
+        ) from cause

@@ -12,13 +12,16 @@ _UNFINISHED_SUFFIX = ".unfinished"
 
 
 def read_file(path: Path, limit_mb: int, error: type[EdgeStereoError] = InputError) -> bytes:
+    limit = limit_mb * 10**6
     try:
-        if path.stat().st_size > limit_mb * 10**6:
-            raise error(f"{path} is over the limit of {limit_mb} MB. Check that it is the right file.")
+        length = path.stat().st_size
         with path.open("rb") as file:
-            content = file.read(path.stat().st_size or limit_mb * 10**6)
+            # A pipe states no length, so it is read up to one byte past the limit.
+            content = file.read(length or limit + 1) if length <= limit else b""
     except OSError as cause:
         raise error(f"Cannot read {path}: {cause.strerror}. Check the path.") from cause
+    if max(length, len(content)) > limit:
+        raise error(f"{path} is over the limit of {limit_mb} MB. Check that it is the right file.")
     if not content:
         raise error(f"{path} is empty. Copy or save it again.")
     return content
@@ -36,7 +39,7 @@ def write_whole(contents: Mapping[Path, bytes]) -> None:
     staged: dict[Path, Path] = {}
     try:
         for path, content in contents.items():
-            target = path.resolve()
+            target = Path(os.path.realpath(path))
             if target.exists() and not target.is_file():
                 raise OutputError(f"{path} is not a plain file. Choose another output name.")
             target.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,72 @@
+"""Image files."""
+
+import io
+import warnings
+from pathlib import Path
+
+import cv2
+import numpy as np
+import PIL.Image
+
+from edgestereo.errors import InputError
+from edgestereo.formats.arrays import MAX_SIDE_PX, Array, Size, check_size, size_of
+from edgestereo.formats.files import read_file
+
+IMAGE_SUFFIXES = frozenset(
+    {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm", ".pnm"}
+)
+_MAX_IMAGE_MB = 600
+
+
+def read_image(path: Path) -> Array:
+    """(H, W) grey or (H, W, 3) RGB, uint8 or uint16 as stored, upright, without alpha."""
+    content = read_file(path, _MAX_IMAGE_MB)
+    _check_whole(content, path)
+    image = cv2.imdecode(
+        np.frombuffer(content, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
+    )
+    if image is None:
+        raise InputError(f"{path} is damaged, or of a kind that OpenCV lacks. Save it as PNG.")
+    if image.dtype not in (np.uint8, np.uint16):
+        raise InputError(f"{path} holds {image.dtype} pixels. Save it with 8 or 16 bits a channel.")
+    return image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+
+
+def _check_whole(content: bytes, path: Path) -> None:
+    """OpenCV keeps 16-bit colour, but decodes before it tells a size, and pads a cut-off JPEG."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            with PIL.Image.open(io.BytesIO(content)) as image:
+                check_size(Size(*image.size), path)
+                if image.format == "PNG":
+                    image.verify()
+                else:
+                    image.draft(None, (1, 1))
+                    image.load()
+    except InputError:
+        raise
+    except PIL.Image.DecompressionBombError as cause:
+        raise InputError(f"{path} is over {MAX_SIDE_PX} px a side. Resize it.") from cause
+    except PIL.UnidentifiedImageError as cause:
+        raise InputError(
+            f"{path} is not an image, or its header is damaged. Give a PNG, JPEG or TIFF file."
+        ) from cause
+    except (OSError, SyntaxError, ValueError, IndexError) as cause:
+        raise InputError(f"{path} is truncated or damaged. Copy or save it again.") from cause
+
+
+def read_views(left_path: Path, right_path: Path) -> tuple[Array, Array]:
+    left, right = read_image(left_path), read_image(right_path)
+    if size_of(left) != size_of(right):
+        raise InputError(
+            f"{left_path} is {size_of(left)}, but {right_path} is {size_of(right)}. "
+            "Give the two views of one pair, at one size."
+        )
+    return left, right
+
+
+def encode_png(image: Array) -> bytes:
+    """From grey or RGB, uint8 or uint16."""
+    stored = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
+    return cv2.imencode(".png", stored)[1].tobytes()

@@ -1,0 +1,91 @@
+"""Finding stereo pairs on disk."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from natsort import natsorted
+
+from edgestereo.errors import InputError
+from edgestereo.formats.arrays import Array, size_of
+from edgestereo.formats.images import IMAGE_SUFFIXES, read_image, read_views
+
+_SIDES = ("left", "right")
+_MISSING_SHOWN = 3
+
+
+class PairFiles(NamedTuple):
+    name: str
+    left: Path
+    right: Path | None  # None where `left` holds both views, side by side
+
+    def read(self) -> tuple[Array, Array]:
+        if self.right is not None:
+            return read_views(self.left, self.right)
+        both = read_image(self.left)
+        half, odd = divmod(both.shape[1], 2)
+        if odd:
+            raise InputError(
+                f"{self.left} is {size_of(both)}: an odd width cannot be two views side by side. "
+                "Give the right view too."
+            )
+        return both[:, :half], both[:, half:]
+
+
+def find_pairs(first: Path, second: Path | None = None) -> list[PairFiles]:
+    """From two files, two folders, a pair folder or a side-by-side image; in natural order."""
+    if not first.is_dir():
+        return [PairFiles(first.stem, first, second)]
+    if second is not None:
+        return _matched(_by_stem(first), _by_stem(second), first)
+    entries = list_folder(first)
+    folders = {entry.name.lower(): entry for entry in entries if entry.is_dir()}
+    if all(side in folders for side in _SIDES):
+        return _matched(_by_stem(folders["left"]), _by_stem(folders["right"]), first)
+    return _matched(_by_prefix(entries, "left"), _by_prefix(entries, "right"), first)
+
+
+def list_folder(folder: Path) -> list[Path]:
+    """In natural order, without hidden files such as the `._` twins that macOS leaves."""
+    try:
+        return natsorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    except OSError as cause:
+        raise InputError(f"Cannot list {folder}: {cause.strerror}. Check the path.") from cause
+
+
+def _by_stem(folder: Path) -> dict[str, Path]:
+    return _images_by_name((entry.stem, entry) for entry in list_folder(folder))
+
+
+def _by_prefix(entries: list[Path], side: str) -> dict[str, Path]:
+    prefix = re.compile(rf"{side}[-_. ]*", re.IGNORECASE)
+    return _images_by_name(
+        (entry.stem[match.end() :] or "pair", entry)
+        for entry in entries
+        if (match := prefix.match(entry.stem))
+    )
+
+
+def _images_by_name(named: Iterable[tuple[str, Path]]) -> dict[str, Path]:
+    images: dict[str, Path] = {}
+    for name, path in named:
+        if path.suffix.lower() in IMAGE_SUFFIXES and images.setdefault(name, path) != path:
+            raise InputError(f"{images[name]} and {path} are both pair {name}. Rename one.")
+    return images
+
+
+def _matched(left: dict[str, Path], right: dict[str, Path], folder: Path) -> list[PairFiles]:
+    if not left and not right:
+        raise InputError(
+            f"{folder} holds no pairs. It needs left/ and right/ folders with the same file "
+            "names, or files named like left01.png and right01.png."
+        )
+    if alone := natsorted((left | right)[name] for name in left.keys() ^ right.keys()):
+        shown = ", ".join(str(path) for path in alone[:_MISSING_SHOWN])
+        more = f" and {len(alone) - _MISSING_SHOWN} more" if len(alone) > _MISSING_SHOWN else ""
+        raise InputError(
+            f"The other view is missing for {shown}{more}. Add it under the same name, "
+            "or move the single view away."
+        )
+    return [PairFiles(name, left[name], right[name]) for name in natsorted(left)]
