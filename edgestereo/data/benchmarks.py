@@ -1,0 +1,159 @@
+"""The public benchmarks, recognised by what is inside a folder."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from edgestereo.data.sample import StereoSample
+from edgestereo.errors import InputError
+from edgestereo.formats.arrays import Array, size_of
+from edgestereo.formats.files import read_text
+from edgestereo.formats.images import read_image, read_views
+from edgestereo.formats.maps import read_disparity
+from edgestereo.formats.pairs import list_folder
+from edgestereo.formats.pixels import to_grey, to_rgb_pair
+from edgestereo.geometry.calibration.entries import Entries
+from edgestereo.geometry.calibration.loading import MAX_CALIBRATION_MB
+
+_SEARCH_DEPTH = 4
+_NON_OCCLUDED = 255
+
+
+@dataclass(frozen=True)
+class Protocol:
+    name: str
+    bad_px: float
+    range_px: int  # what a classical matcher needs for this set
+
+
+KITTI_2015, KITTI_2012 = Protocol("KITTI 2015", 3, 128), Protocol("KITTI 2012", 3, 192)
+ETH3D, MIDDLEBURY = Protocol("ETH3D", 1, 64), Protocol("Middlebury", 2, 192)
+# Pairs of image folders, best first; then the truth for all and for non-occluded pixels.
+_KITTI_LAYOUTS = {
+    KITTI_2015: ([("image_2", "image_3")], "disp_occ_0", "disp_noc_0"),
+    KITTI_2012: ([("colored_0", "colored_1"), ("image_0", "image_1")], "disp_occ", "disp_noc"),
+}
+
+
+@dataclass(frozen=True)
+class Scene:
+    name: str
+    left: Path
+    right: Path
+    truth: Path
+    non_occluded: Path | None  # a mask, or KITTI's second truth
+    range_px: int
+
+    def read(self) -> StereoSample:
+        left, right = to_rgb_pair(*read_views(self.left, self.right))
+        truth_px = self._fitting(read_disparity(self.truth), self.truth, left)
+        if self.non_occluded is None:
+            return StereoSample(left, right, truth_px)
+        mask = self._fitting(to_grey(read_image(self.non_occluded)), self.non_occluded, left)
+        visible = mask > 0 if mask.dtype == np.uint16 else mask == _NON_OCCLUDED
+        return StereoSample(left, right, truth_px, visible)
+
+    def _fitting(self, values: Array, path: Path, left: Array) -> Array:
+        if size_of(values) != size_of(left):
+            raise InputError(
+                f"{path} is {size_of(values)}, but {self.left} is {size_of(left)}. "
+                "Use images and truth of one resolution."
+            )
+        return values
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    protocol: Protocol
+    folder: Path
+    scenes: list[Scene]
+
+    @property
+    def has_occluded_truth(self) -> bool:
+        return all(scene.truth != scene.non_occluded for scene in self.scenes)
+
+
+def find_benchmarks(root: Path) -> list[Benchmark]:
+    """Every set with ground truth in or under a folder."""
+    if found := list(_search(root, _SEARCH_DEPTH)):
+        return found
+    raise InputError(
+        f"{root} holds no KITTI 2012, KITTI 2015, Middlebury or ETH3D scenes with ground truth. "
+        "Give the folder of a training set, with its truth unpacked beside the images."
+    )
+
+
+def _search(folder: Path, depth: int) -> Iterator[Benchmark]:
+    children = [child for child in list_folder(folder) if child.is_dir()]
+    scenes = [folder] if (folder / "im0.png").exists() else children
+    found = [*_kitti_sets(folder), *_scene_sets(folder, scenes)]
+    yield from found
+    if depth and not found:
+        for child in children:
+            yield from _search(child, depth - 1)
+
+
+def _kitti_sets(folder: Path) -> Iterator[Benchmark]:
+    for protocol, (image_folders, every, visible) in _KITTI_LAYOUTS.items():
+        truths = [folder / name for name in (every, visible) if (folder / name).is_dir()]
+        views = [pair for pair in image_folders if (folder / pair[0]).is_dir()]
+        if not truths or not views:
+            continue
+        left, right = (folder / name for name in views[0])
+        masks = folder / visible if (folder / visible).is_dir() else None
+        # Naming scenes from both sides reports a missing file, where one side would skip it.
+        listed = list_folder(truths[0]) + list_folder(left)
+        names = sorted({path.name for path in listed if path.name.endswith("_10.png")})
+        scenes = [
+            Scene(
+                Path(name).stem,
+                left / name,
+                right / name,
+                truths[0] / name,
+                masks and masks / name,
+                protocol.range_px,
+            )
+            for name in names
+        ]
+        if scenes:
+            yield Benchmark(protocol, folder, scenes)
+
+
+def _scene_sets(folder: Path, scene_folders: list[Path]) -> Iterator[Benchmark]:
+    truths = {each: _truth_of(each) for each in scene_folders if (each / "im0.png").exists()}
+    if not any(truths.values()):
+        return
+    sets: dict[Protocol, list[Scene]] = {}
+    for scene, truth in truths.items():
+        if truth is None:
+            raise InputError(f"{scene} has no disp0GT.pfm. Add it, or move that scene away.")
+        protocol, range_px = _protocol_of(scene, truth)
+        mask = truth.with_name("mask0nocc.png")
+        views = scene / "im0.png", scene / "im1.png"
+        sets.setdefault(protocol, []).append(
+            Scene(scene.resolve().name, *views, truth, mask if mask.exists() else None, range_px)
+        )
+    yield from (Benchmark(protocol, folder, scenes) for protocol, scenes in sets.items())
+
+
+def _truth_of(scene: Path) -> Path | None:
+    whole = scene.resolve()
+    apart = whole.parent.parent / f"{whole.parent.name}_gt" / whole.name
+    places = [scene / "disp0GT.pfm", scene / "disp0.pfm", apart / "disp0GT.pfm"]
+    return next((place for place in places if place.exists()), None)
+
+
+def _protocol_of(scene: Path, truth: Path) -> tuple[Protocol, int]:
+    calibration = scene / "calib.txt"
+    entries = Entries(read_text(calibration, MAX_CALIBRATION_MB) if calibration.exists() else "")
+    try:
+        levels, width = (entries.number(key) if key in entries else 0 for key in ("ndisp", "width"))
+    except InputError as cause:
+        raise InputError(f"Cannot use the calibration {calibration}. {cause}") from cause
+    # ETH3D copies Middlebury's layout, but adds cameras.txt and gives the width as the range.
+    if truth.parent != scene or (scene / "cameras.txt").exists() or 0 < width == levels:
+        return ETH3D, ETH3D.range_px
+    return MIDDLEBURY, max(MIDDLEBURY.range_px, 16 * math.ceil(levels / 16))

@@ -1,0 +1,1 @@
+"""Rigs, their calibration files, and metric depth."""
