@@ -1,5 +1,6 @@
 """Checkpoints: safetensors, with the architecture and the training record in the metadata."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -7,8 +8,10 @@ import safetensors.torch
 import torch
 from pydantic import JsonValue
 from safetensors import SafetensorError, safe_open
+from torch import Tensor
 
 from edgestereo.errors import ModelError
+from edgestereo.formats.checksum import Checksum, checksum_of
 from edgestereo.formats.files import write_whole
 from edgestereo.formats.records import Record, parse_stored
 from edgestereo.network.model import StereoNetwork
@@ -31,6 +34,7 @@ class _Metadata(Record):
     format_version: Literal[1] = 1
     architecture: ArchitectureSpec
     training: tuple[TrainingStage, ...]
+    checksum: Checksum
 
 
 class Checkpoint(NamedTuple):
@@ -40,9 +44,15 @@ class Checkpoint(NamedTuple):
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     network, training = checkpoint
-    metadata = _Metadata(architecture=network.spec, training=training).model_dump_json()
     tensors = {name: each.cpu().contiguous() for name, each in network.state_dict().items()}
-    write_whole({path: safetensors.torch.save(tensors, {_METADATA_KEY: metadata})})
+    metadata = _Metadata(architecture=network.spec, training=training, checksum=_checksum(tensors))
+    content = safetensors.torch.save(tensors, {_METADATA_KEY: metadata.model_dump_json()})
+    write_whole({path: content})
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> Checksum:
+    as_bytes = (each.flatten().view(torch.uint8).numpy().tobytes() for each in tensors.values())
+    return checksum_of(as_bytes)
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
@@ -58,15 +68,21 @@ def load_checkpoint(path: Path) -> Checkpoint:
     if text is None:
         raise ModelError(f"{path} holds no architecture. Use a checkpoint from `edgestereo train`.")
     metadata = parse_stored(_Metadata, text, path)
+    metadata.checksum.check(_checksum(tensors), path)
+    return Checkpoint(build_network(metadata.architecture, tensors, path), metadata.training)
+
+
+def build_network(spec: ArchitectureSpec, tensors: Mapping[str, Tensor], path: Path) -> StereoNetwork:
+    """Every weight must be there, and finite. `path` is for the messages."""
     if not all(each.isfinite().all() for each in tensors.values()):
         raise ModelError(f"{path} holds weights that are not finite. Use another checkpoint.")
     # Loading a model must not move the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
-        network = StereoNetwork(metadata.architecture)
+        network = StereoNetwork(spec)
     try:
         network.load_state_dict(tensors)
     except RuntimeError as cause:
         raise ModelError(
             f"The weights in {path} do not fit its architecture. Use another checkpoint."
         ) from cause
-    return Checkpoint(network.eval(), metadata.training)
+    return network.eval()

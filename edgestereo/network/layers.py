@@ -1,5 +1,6 @@
 """The layer types that encoders are made of."""
 
+import math
 from collections.abc import Callable, Iterable
 
 import torch
@@ -7,14 +8,20 @@ from torch import Tensor, nn
 
 from edgestereo.network.spec import LayerSpec, Norm
 
+_NORMS: dict[Norm, Callable[[int], nn.Module]] = {
+    "batch": nn.BatchNorm2d,
+    "group": lambda width: nn.GroupNorm(math.gcd(width, width // 8), width),
+    "instance": nn.InstanceNorm2d,
+    "none": nn.Identity,
+}
+
 
 def conv(width_in: int, width: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> nn.Conv2d:
     return nn.Conv2d(width_in, width, kernel, stride, padding=kernel // 2, groups=groups)
 
 
 def normed(convolution: nn.Conv2d, norm: Norm, *, relu: bool = True) -> nn.Sequential:
-    norms = {"batch": nn.BatchNorm2d, "instance": nn.InstanceNorm2d, "none": nn.Identity}
-    layers = nn.Sequential(convolution, norms[norm](convolution.out_channels))
+    layers = nn.Sequential(convolution, _NORMS[norm](convolution.out_channels))
     return layers.append(nn.ReLU(inplace=True)) if relu else layers
 
 

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from edgestereo.network.all_pairs import AllPairsMatcher
 from edgestereo.network.band import BandMatcher
 from edgestereo.network.encoders import ContextEncoder, FeatureEncoder
-from edgestereo.network.spec import SIZE_MULTIPLE_PX, ArchitectureSpec, BandSpec
+from edgestereo.network.padding import padding_px
+from edgestereo.network.spec import ArchitectureSpec, BandSpec
 from edgestereo.network.stage import ConfidenceHead, Stage
 from edgestereo.network.volume import MatchLogits
 
@@ -72,18 +73,12 @@ class StereoNetwork(nn.Module):
     ) -> tuple[Tensor, ...]:
         """(B, H, W, 3) uint8 RGB of any size -> (B, H, W) float32 maps, as in `output_names`."""
         height, width = left.shape[1:3]
-        extra_y, extra_x = _to_multiple(height), _to_multiple(width)
-        top, side = extra_y // 2, extra_x // 2
-        padding = (side, extra_x - side, top, extra_y - top)
+        padding = side, _, top, _ = (*padding_px(width), *padding_px(height))
         trace = self.trace(F.pad(stack_views(left, right), padding, mode="replicate"), iterations)
         maps = [trace.estimates_px[-1]]
         if trace.confidence_logits is not None:
             maps.append(trace.confidence_logits.sigmoid())
         return tuple(each.squeeze(1)[:, top : top + height, side : side + width] for each in maps)
-
-
-def _to_multiple(side_px: int) -> int:
-    return (SIZE_MULTIPLE_PX - side_px % SIZE_MULTIPLE_PX) % SIZE_MULTIPLE_PX
 
 
 def stack_views(left: Tensor, right: Tensor) -> Tensor:

@@ -1,5 +1,8 @@
 """Named architectures."""
 
+from collections.abc import Sequence
+from typing import Literal
+
 from edgestereo.network.spec import (
     AllPairsSpec,
     ArchitectureSpec,
@@ -32,33 +35,44 @@ _RAFT_LAYERS = (
 )
 
 
-def _raft_level(head_layers: tuple[LayerSpec, ...], norm: Norm = "batch") -> GruLevelSpec:
-    start = DeepStartSpec(layers=head_layers, norm=norm)
-    return GruLevelSpec(width=128, start=start, gate_kernel=3)
-
-
-def raft_stereo(context_norm: Norm = "batch") -> ArchitectureSpec:
-    """RAFT-Stereo (Lipson, Teed and Deng, 3DV 2021)."""
-    stem = PlainStemSpec(width=64)
-    level = _raft_level((_RAFT_BLOCK,), context_norm)
+def raft_stereo(
+    *,
+    stride: Literal[4, 8] = 4,
+    gru_widths: Sequence[int] = (128, 128, 128),
+    shared_backbone: bool = False,
+    slow_fast: bool = False,
+    context_norm: Norm = "batch",
+    volume: AllPairsSpec | None = None,
+) -> ArchitectureSpec:
+    """RAFT-Stereo (Lipson, Teed and Deng, 3DV 2021). GRU widths run from fine to coarse."""
+    stem = PlainStemSpec(width=64, stride=1 if stride == 4 else 2)
+    context_trunk = TrunkSpec(stem=stem, layers=_RAFT_LAYERS, norm=context_norm)
+    if shared_backbone:
+        features = FeatureSpec(
+            trunk=context_trunk, stride=stride, head_layers=(_RAFT_BLOCK,), kernel=3, width=256
+        )
+    else:
+        trunk = TrunkSpec(stem=stem, layers=_RAFT_LAYERS, norm="instance")
+        features = FeatureSpec(trunk=trunk, stride=stride, kernel=1, width=256)
+    heads = [(_RAFT_BLOCK,), (_RAFT_BLOCK,), ()]
+    levels = tuple(
+        GruLevelSpec(width=width, start=DeepStartSpec(layers=head, norm=context_norm), gate_kernel=3)
+        for width, head in zip(gru_widths, heads, strict=False)
+    )
     return ArchitectureSpec(
-        features=FeatureSpec(
-            trunk=TrunkSpec(stem=stem, layers=_RAFT_LAYERS, norm="instance"),
-            stride=4,
-            kernel=1,
-            width=256,
-        ),
+        features=features,
         context=ContextSpec(
-            trunk=TrunkSpec(stem=stem, layers=_RAFT_LAYERS, norm=context_norm),
-            layers=_RAFT_HALVING * 2,
+            trunk=None if shared_backbone else context_trunk,
+            layers=_RAFT_HALVING * (len(levels) - 1),
             norm=context_norm,
         ),
-        volume=AllPairsSpec(),
+        volume=volume or AllPairsSpec(),
         stages=(
             StageSpec(
-                stride=4,
-                iterations=32,
-                levels=(level, level, _raft_level((), context_norm)),
+                stride=stride,
+                iterations=7 if shared_backbone else 32,
+                levels=levels,
+                schedule="slow-fast" if slow_fast else "even",
                 enlarge="aligned-bilinear",
                 update=ResidualUpdateSpec(),
                 upsampler=SoftmaxUpsamplerSpec(),
@@ -66,29 +80,6 @@ def raft_stereo(context_norm: Norm = "batch") -> ArchitectureSpec:
         ),
     )
 
-
-_RAFT_STEREO_RT = ArchitectureSpec(
-    features=FeatureSpec(
-        trunk=TrunkSpec(stem=PlainStemSpec(width=64, stride=2), layers=_RAFT_LAYERS),
-        stride=8,
-        head_layers=(_RAFT_BLOCK,),
-        kernel=3,
-        width=256,
-    ),
-    context=ContextSpec(layers=_RAFT_HALVING),
-    volume=AllPairsSpec(),
-    stages=(
-        StageSpec(
-            stride=8,
-            iterations=7,
-            levels=(_raft_level((_RAFT_BLOCK,)),) * 2,
-            schedule="slow-fast",
-            enlarge="aligned-bilinear",
-            update=ResidualUpdateSpec(),
-            upsampler=SoftmaxUpsamplerSpec(),
-        ),
-    ),
-)
 
 _ZERO_RT = ArchitectureSpec(
     features=FeatureSpec(
@@ -170,5 +161,7 @@ PRESETS: dict[str, ArchitectureSpec] = {
     "zero": _ZERO,
     "zero-rt": _ZERO_RT,
     "raft-stereo": raft_stereo(),
-    "raft-stereo-rt": _RAFT_STEREO_RT,
+    "raft-stereo-rt": raft_stereo(
+        stride=8, gru_widths=(128, 128), shared_backbone=True, slow_fast=True
+    ),
 }

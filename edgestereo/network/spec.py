@@ -9,6 +9,8 @@ from pydantic import AfterValidator, Field, model_validator
 from edgestereo.formats.records import Record
 
 SIZE_MULTIPLE_PX = 32
+MIN_SIDE_PX = 64
+MAX_ITERATIONS = 256
 
 
 def _odd(kernel: int) -> int:
@@ -20,7 +22,7 @@ def _odd(kernel: int) -> int:
 Width = Annotated[int, Field(ge=2, le=1024)]
 Kernel = Annotated[int, Field(ge=1, le=9), AfterValidator(_odd)]
 Radius = Annotated[int, Field(ge=1, le=16)]
-Norm = Literal["batch", "instance", "none"]
+Norm = Literal["batch", "group", "instance", "none"]
 
 
 class LayerSpec(Record):
@@ -154,7 +156,7 @@ class StageSpec(Record):
     """Iterations at one stride. GRU levels run from fine to coarse, doubling the stride."""
 
     stride: Literal[4, 8, 16]
-    iterations: int = Field(ge=1, le=256)
+    iterations: int = Field(ge=1, le=MAX_ITERATIONS)
     levels: tuple[GruLevelSpec, ...] = Field(min_length=1, max_length=3)
     schedule: Literal["even", "slow-fast"] = "even"
     enlarge: Literal["nearest", "aligned-bilinear"] = "nearest"
