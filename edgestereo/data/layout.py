@@ -140,7 +140,7 @@ class Layout:
             return None
         cell_px = log_uniform(rng, 14, 120)
         height_px = min(cell_px * log_uniform(rng, 0.01, 0.07), 0.08 * disparity_px)
-        return smooth_noise(rng, size, cell_px).clip(-3, 3) * np.float32(height_px)
+        return np.asarray(smooth_noise(rng, size, cell_px).clip(-3, 3) * np.float32(height_px))
 
     def _reflection(self, colours: Array, disparity_px: float) -> Reflection:
         rng, size = self._rng, size_of(colours)

@@ -99,7 +99,7 @@ def _photograph_crop(rng: Generator) -> Array:
 @lru_cache(maxsize=2 * _BANK_SIZE)
 def _bank_texture(seed: int, index: int, photographs: bool) -> Array:
     """(256, 256, 3) float32 with a mean of 0 and a deviation of 1."""
-    makers: list[Callable[[Generator], Array]] = [_fractal] * 3 + [_clutter] * 3 + [_grid]
+    makers: list[Callable[[Generator], Array]] = [*[_fractal] * 3, *[_clutter] * 3, _grid]
     makers += [_photograph_crop] * 3 if photographs else []
     texture = makers[index % len(makers)](np.random.default_rng([seed, index])).astype(np.float32)
     texture -= texture.mean((0, 1))
@@ -120,7 +120,9 @@ class Painter:
         across, down = step * log_uniform(rng, 0.6, 1.5), step * log_uniform(rng, 0.6, 1.5)
         cos, sin = np.cos(angle), np.sin(angle)
         x, y = rng.uniform(0, _SIDE_PX, 2)
-        matrix = np.array([[across * cos, -down * sin, x], [across * sin, down * cos, y], [0, 0, 1]])
+        matrix = np.array(
+            [[across * cos, -down * sin, x], [across * sin, down * cos, y], [0, 0, 1]]
+        )
         return cv2.warpPerspective(
             texture,
             matrix if warp is None else matrix @ warp,

@@ -9,4 +9,4 @@ def encode_ply(points_m: Array, colours: Array) -> bytes:
     import trimesh
 
     cloud = trimesh.PointCloud(points_m, colours) if len(points_m) else trimesh.Trimesh()
-    return trimesh.exchange.ply.export_ply(cloud, encoding="binary")
+    return bytes(trimesh.exchange.ply.export_ply(cloud, encoding="binary"))

@@ -1,7 +1,8 @@
 """The base of everything that is stored as JSON or TOML: frozen, and strict about its keys."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -26,10 +27,14 @@ def describe_problems(error: ValidationError) -> str:
     return "; ".join(problems)
 
 
-def parse_stored(kind: type[AnyRecord], text: str | bytes, path: Path) -> AnyRecord:
+def parse_stored(
+    kind: type[AnyRecord], stored: str | bytes | Mapping[str, Any], path: Path
+) -> AnyRecord:
     """Read the versioned JSON that describes the model in `path`."""
     try:
-        return kind.model_validate_json(text)
+        if isinstance(stored, Mapping):
+            return kind.model_validate(stored)
+        return kind.model_validate_json(stored)
     except ValidationError as cause:
         if any(problem["loc"] == ("format_version",) for problem in cause.errors()):
             raise ModelError(

@@ -43,7 +43,8 @@ class AllPairsMatcher(nn.Module):
         super().__init__()
         self.level_count, self.stride = spec.levels, features.stride
         self.scale = features.width**-0.5
-        self.windows = {self.stride: Window(spec.levels * (2 * spec.radius + 1), spec.radius)}
+        window = Window(spec.levels * (2 * spec.radius + 1), spec.radius)
+        self.windows: dict[int, Window] = {self.stride: window}
         offsets = per_channel(range(-spec.radius, spec.radius + 1))
         self.register_buffer("offsets", offsets, persistent=False)
 

@@ -72,7 +72,9 @@ def load_checkpoint(path: Path) -> Checkpoint:
     return Checkpoint(build_network(metadata.architecture, tensors, path), metadata.training)
 
 
-def build_network(spec: ArchitectureSpec, tensors: Mapping[str, Tensor], path: Path) -> StereoNetwork:
+def build_network(
+    spec: ArchitectureSpec, tensors: Mapping[str, Tensor], path: Path
+) -> StereoNetwork:
     """Every weight must be there, and finite. `path` is for the messages."""
     if not all(each.isfinite().all() for each in tensors.values()):
         raise ModelError(f"{path} holds weights that are not finite. Use another checkpoint.")

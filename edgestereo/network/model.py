@@ -1,5 +1,6 @@
 """The one stereo network, assembled from the parts that its spec picks."""
 
+import copy
 from typing import NamedTuple
 
 import torch
@@ -55,6 +56,18 @@ class StereoNetwork(nn.Module):
     def output_names(self) -> list[str]:
         return ["disparity", "confidence"] if self.confidence else ["disparity"]
 
+    @property
+    def parameter_count(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
+    def with_iterations(self, iterations: int) -> "StereoNetwork":
+        """The same weights, with another count as their own."""
+        counts = zip(self.spec.stages, self.spec.stage_iterations(iterations), strict=True)
+        stages = tuple(stage.model_copy(update={"iterations": count}) for stage, count in counts)
+        twin = copy.copy(self)
+        twin.spec = self.spec.model_copy(update={"stages": stages})
+        return twin
+
     def trace(self, views: Tensor, iterations: int | None = None) -> Trace:
         """Run on the output of `stack_views`, whose sides must be multiples of 32."""
         features, shared = self.features(views)
@@ -85,7 +98,3 @@ def stack_views(left: Tensor, right: Tensor) -> Tensor:
     """Two (B, H, W, 3) uint8 batches -> (2B, 3, H, W) float32 in 0..255, left views first."""
     # TensorRT takes uint8 only into a Cast, so that comes before anything else.
     return torch.cat([left.float(), right.float()]).permute(0, 3, 1, 2)
-
-
-def count_parameters(network: nn.Module) -> int:
-    return sum(parameter.numel() for parameter in network.parameters())

@@ -56,7 +56,9 @@ def raft_stereo(
         features = FeatureSpec(trunk=trunk, stride=stride, kernel=1, width=256)
     heads = [(_RAFT_BLOCK,), (_RAFT_BLOCK,), ()]
     levels = tuple(
-        GruLevelSpec(width=width, start=DeepStartSpec(layers=head, norm=context_norm), gate_kernel=3)
+        GruLevelSpec(
+            width=width, start=DeepStartSpec(layers=head, norm=context_norm), gate_kernel=3
+        )
         for width, head in zip(gru_widths, heads, strict=False)
     )
     return ArchitectureSpec(

@@ -92,7 +92,9 @@ def _state_dicts(stored: Any) -> Iterator[tuple[str, dict[str, Tensor]]]:
             yield f"{name} {prefix}".strip(), {key[len(prefix) :]: state[key] for key in own}
 
 
-def _architecture(state: Mapping[str, Tensor], options: RaftOptions, path: Path) -> ArchitectureSpec:
+def _architecture(
+    state: Mapping[str, Tensor], options: RaftOptions, path: Path
+) -> ArchitectureSpec:
     level_count = sum(f"context_zqr_convs.{index}.weight" in state for index in range(3))
     shared = "fnet.conv1.weight" not in state
     stored_norm = _stored_norm(state)
@@ -179,7 +181,8 @@ def _module_names(spec: ArchitectureSpec) -> dict[str, str]:
 
 
 def _renamed(theirs: Mapping[str, Tensor], spec: ArchitectureSpec, path: Path) -> dict[str, Tensor]:
-    names, ours = _module_names(spec), {}
+    names = _module_names(spec)
+    ours: dict[str, Tensor] = {}
     for key, tensor in theirs.items():
         module, _, leaf = key.rpartition(".")
         if module not in names:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import torch
 
 from edgestereo.errors import InputError, ModelError
@@ -38,11 +39,13 @@ def train(
     *,
     start_from: Path | None = None,
     device: str = "auto",
-    workers: int = 0,
+    workers: int | None = None,
     report: Callable[[Progress], None] = lambda _: None,
 ) -> RunState:
     """Train until the budget is spent. A folder that holds this recipe's run is resumed."""
     chosen_device = pick_device(device)
+    if workers is None:
+        workers = cv2.getNumberOfCPUs() - 1 if chosen_device.type == "cuda" else 0
     first = _first_checkpoint(recipe, start_from)
     with locked(folder):
         state = _resumable_state(recipe, folder) or RunState(

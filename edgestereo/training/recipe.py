@@ -92,8 +92,9 @@ def load_recipe(source: str | Path, **overrides: float | None) -> Recipe:
     path = BUNDLED_RECIPES.get(str(source), Path(source))
     if not path.exists():
         raise InputError(
-            f"There is no recipe {source}. Give a TOML file, or one of {', '.join(BUNDLED_RECIPES)}."
+            f"There is no recipe {source}. Give a TOML file or one of {', '.join(BUNDLED_RECIPES)}."
         )
+    given: dict[str, float | None]
     given = {key: value for key, value in overrides.items() if value is not None}
     if given.keys() & {"steps", "minutes"}:
         given = {"steps": None, "minutes": None} | given

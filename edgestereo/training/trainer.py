@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import cv2
 import torch
 
 from edgestereo.data.metrics import Errors, mean_errors, measure_errors
@@ -28,6 +29,15 @@ def pick_device(name: str) -> torch.device:
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
+def tune_process(threads: int | None) -> None:
+    """Settings for a process that does nothing but train."""
+    torch.set_num_threads(threads or min(torch.get_num_threads(), cv2.getNumberOfCPUs()))
+    # Arithmetic on denormal gradients is many times slower, and changes nothing.
+    torch.set_flush_denormal(True)
+    # Scenes are too small to gain from threads, and OpenCV's do not survive a fork.
+    cv2.setNumThreads(0)
+
+
 def fastest_precision(device: torch.device) -> str:
     """Emulated bf16 is several times slower than FP32, so only native support counts."""
     if device.type == "cuda":
@@ -38,7 +48,9 @@ def fastest_precision(device: torch.device) -> str:
 class Trainer:
     def __init__(self, network: StereoNetwork, recipe: Recipe, device: torch.device) -> None:
         self.network = network.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.precision = fastest_precision(device) if recipe.precision == "auto" else recipe.precision
+        self.precision = (
+            fastest_precision(device) if recipe.precision == "auto" else recipe.precision
+        )
         self._recipe, self.device = recipe, device
         self._optimizers = make_optimizers(network, recipe.optimizer)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")

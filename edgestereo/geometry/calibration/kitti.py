@@ -39,10 +39,12 @@ def read_kitti(entries: Entries, cameras: Cameras | None) -> Rig | None:
             # The odometry benchmark is defined on the grey pair; the raw recordings favour none.
             if raw:
                 raise CalibrationError(f"It describes {len(found)} cameras. Give {choices}.")
-            log.warning("Taking KITTI's cameras %d and %d. To choose, give %s.", left, right, choices)
+            log.warning(
+                "Taking KITTI's cameras %d and %d. To choose, give %s.", left, right, choices
+            )
     if left == right or not {left, right} <= found.keys():
         raise CalibrationError(
-            f"It has no pair {left},{right}. Choose two of the cameras {', '.join(map(str, found))}."
+            f"It has no pair {left},{right}. Choose two of cameras {', '.join(map(str, found))}."
         )
     size_key = f"s_rect_0{left}"
     size = frame_size(*entries.numbers(size_key, 2)) if size_key in entries else None

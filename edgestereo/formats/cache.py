@@ -1,0 +1,72 @@
+"""Keeping what is slow to make, such as graphs and engines, between runs."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock, Timeout
+
+from edgestereo.errors import OutputError
+from edgestereo.formats.files import write_whole
+from edgestereo.version import VERSION
+
+log = logging.getLogger(__name__)
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("EDGESTEREO_CACHE_DIR") or platformdirs.user_cache_dir("edgestereo"))
+
+
+class CacheEntry:
+    """A file named after all that its content depends on. It starts with the content's SHA-256."""
+
+    def __init__(self, kind: str, *key: object) -> None:
+        name = hashlib.sha256(repr((VERSION, *key)).encode()).hexdigest()[:32]
+        self.path = cache_folder() / kind / name
+
+    def read(self) -> bytes | None:
+        """None if it is missing or damaged."""
+        try:
+            stored = self.path.read_bytes()
+        except OSError:
+            return None
+        digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+        return content if hashlib.sha256(content).digest() == digest else None
+
+    def write(self, content: bytes) -> None:
+        try:
+            write_whole({self.path: hashlib.sha256(content).digest() + content})
+        except OutputError:
+            log.warning(
+                "Cannot write in %s, so the next start will repeat this work. "
+                "Set EDGESTEREO_CACHE_DIR to a writable folder.",
+                self.path.parent,
+            )
+
+    def get(self, make: Callable[[], bytes], *, stale: bytes | None = None) -> bytes:
+        """Of several processes that ask at once, one makes it. `stale` content is made again."""
+        if (content := self.read()) is not None and content != stale:
+            return content
+        with self._locked():
+            if (content := self.read()) is None or content == stale:
+                self.write(content := make())
+        return content
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        lock = FileLock(self.path.with_suffix(".lock"))
+        with ExitStack() as held:
+            # Where no lock can be made, nothing can be written either.
+            with suppress(OSError):
+                try:
+                    held.enter_context(lock.acquire(blocking=False))
+                except Timeout:
+                    log.info("Waiting for another process that is making the same file")
+                    held.enter_context(lock.acquire())
+            yield

@@ -1,0 +1,14 @@
+"""The bundled models: a checkpoint and an any-size ONNX file for each name."""
+
+from pathlib import Path
+
+BUNDLED_MODELS = ("zero", "zero-rt")
+DEFAULT_MODEL = "zero"
+
+
+def bundled_path(name: str, suffix: str) -> Path:
+    return Path(__file__).with_name(name + suffix)
+
+
+def is_bundled(path: Path) -> bool:
+    return path.parent == Path(__file__).parent

@@ -1,0 +1,1 @@
+"""From checkpoints to ONNX files and TensorRT engines."""

@@ -1,0 +1,137 @@
+"""Building TensorRT engines, on TensorRT 10.3 to 11. The graph's own types set the precision."""
+
+import importlib
+import logging
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from edgestereo.errors import BackendError, ModelError
+from edgestereo.export.graphs import INPUT_NAMES, input_shape
+from edgestereo.formats.engine_card import SizeRange
+
+log = logging.getLogger(__name__)
+
+OLDEST_TENSORRT = (10, 3)
+# (phase, steps done, steps in all). A phase ends with the two counts equal.
+BuildProgress = Callable[[str, int, int], None]
+
+
+class BuiltEngine(NamedTuple):
+    plan: bytes
+    timing_cache: bytes
+
+
+def import_tensorrt() -> Any:
+    try:
+        trt = importlib.import_module("tensorrt")
+    except (ImportError, OSError) as cause:
+        raise BackendError(
+            f"TensorRT does not load ({cause}). Run: pip install 'edgestereo[tensorrt]'. On a "
+            "Jetson, install python3-libnvinfer and make the venv with --system-site-packages."
+        ) from cause
+    return trt
+
+
+def check_tensorrt_version(trt: Any) -> None:
+    if tuple(map(int, trt.__version__.split(".")[:2])) < OLDEST_TENSORRT:
+        raise BackendError(
+            f"This is TensorRT {trt.__version__}. Upgrade to 10.3 or later (JetPack 6.1)."
+        )
+
+
+@cache
+def tensorrt_logger(trt: Any) -> Any:
+    """TensorRT ignores every logger but a process's first. `errors` keeps the latest errors."""
+
+    class Logger(trt.ILogger):  # type: ignore[misc]
+        def __init__(self) -> None:
+            trt.ILogger.__init__(self)
+            self.errors: list[str] = []
+
+        def log(self, severity: Any, message: str) -> None:
+            log.debug("TensorRT: %s", message)
+            if int(severity) <= int(trt.ILogger.Severity.ERROR):
+                self.errors = [*self.errors[-9:], message]
+
+        def take_errors(self) -> str:
+            taken, self.errors = self.errors, []
+            return "; ".join(taken) or "it gave no reason"
+
+    return Logger()
+
+
+def build_engine(
+    graph: bytes,
+    sizes: SizeRange | None = None,
+    *,
+    workspace_mb: int | None = None,
+    timing_cache: bytes = b"",
+    progress: BuildProgress | None = None,
+) -> BuiltEngine:
+    """`sizes` is for a graph that takes any size."""
+    trt = import_tensorrt()
+    logger = tensorrt_logger(trt)
+    logger.take_errors()
+    builder = trt.Builder(logger)
+    # The flag's bit differs between versions.
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, logger)
+    if not parser.parse(graph):
+        errors = "\n".join(str(parser.get_error(index)) for index in range(parser.num_errors))
+        raise ModelError(
+            f"TensorRT {trt.__version__} cannot read the graph. Export it again.\n{errors}"
+        )
+    config = builder.create_builder_config()
+    # TF32 would round the parts that the graph keeps in FP32 on purpose to 10 bits.
+    config.clear_flag(trt.BuilderFlag.TF32)
+    if workspace_mb is not None:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace_mb << 20)
+    if sizes is not None:
+        profile = builder.create_optimization_profile()
+        shapes = [input_shape(size) for size in (sizes.smallest, sizes.usual, sizes.largest)]
+        for name in INPUT_NAMES:
+            profile.set_shape(name, *shapes)
+        config.add_optimization_profile(profile)
+    timings = config.create_timing_cache(timing_cache)
+    if timings is None or not config.set_timing_cache(timings, False):
+        timings = config.create_timing_cache(b"")
+        config.set_timing_cache(timings, False)
+    config.progress_monitor = monitor = _progress_monitor(trt, progress or (lambda *_: None))
+    plan = builder.build_serialized_network(network, config)
+    if monitor.interrupted:
+        raise KeyboardInterrupt
+    if plan is None:
+        raise BackendError(
+            f"TensorRT could not build the engine: {logger.take_errors()}. If memory ran out, "
+            "close other programs, or choose a smaller --size or another --workspace-mb."
+        )
+    return BuiltEngine(bytes(plan), bytes(timings.serialize() or b""))
+
+
+def _progress_monitor(trt: Any, progress: BuildProgress) -> Any:
+    class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
+        def __init__(self) -> None:
+            trt.IProgressMonitor.__init__(self)
+            self.interrupted = False
+            self._steps: dict[str, int] = {}
+
+        def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
+            self._steps[phase_name] = max(1, num_steps)
+            self._report(phase_name, 0)
+
+        def step_complete(self, phase_name: str, step: int) -> bool:
+            self._report(phase_name, min(step + 1, self._steps.get(phase_name, 1) - 1))
+            return not self.interrupted
+
+        def phase_finish(self, phase_name: str) -> None:
+            self._report(phase_name, self._steps.get(phase_name, 1))
+
+        def _report(self, phase_name: str, done: int) -> None:
+            # An exception cannot cross TensorRT's frames, so Ctrl-C cancels the build instead.
+            try:
+                progress(phase_name, done, self._steps.get(phase_name, 1))
+            except KeyboardInterrupt:
+                self.interrupted = True
+
+    return Monitor()

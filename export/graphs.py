@@ -1,0 +1,83 @@
+"""What all rewrites of an ONNX graph share: its interface, its size, and running it plainly."""
+
+import copy
+from collections.abc import Callable, Mapping
+
+import cv2
+import onnx
+import onnxruntime
+
+from edgestereo.formats.arrays import Array, Size
+
+OPSET = 17
+INPUT_NAMES = ("left", "right")
+SIZE_AXES = {1: "height", 2: "width"}
+_FATAL_ONLY = 4
+
+Arrays = dict[str, Array]
+Runner = Callable[[Arrays], Mapping[str, Array]]
+
+
+def input_shape(size: Size) -> tuple[int, int, int, int]:
+    return (1, size.height, size.width, 3)
+
+
+def simplify(graph: onnx.ModelProto) -> onnx.ModelProto:
+    import onnxslim
+
+    # A later onnx package would stamp a version that JetPack's runtimes refuse.
+    ir_version = graph.ir_version
+    slim: onnx.ModelProto = onnxslim.slim(graph, skip_fusion_patterns=["FusionGemm"])
+    slim.ir_version = ir_version
+    del slim.graph.value_info[:]
+    return slim
+
+
+def fix_size(graph: onnx.ModelProto, size: Size) -> onnx.ModelProto:
+    """A graph for one size, with all arithmetic on shapes folded away."""
+    fixed = copy.deepcopy(graph)
+    for value in [*fixed.graph.input, *fixed.graph.output]:
+        for axis, name in SIZE_AXES.items():
+            value.type.tensor_type.shape.dim[axis].dim_value = getattr(size, name)
+    return simplify(fixed)
+
+
+def element_types(graph: onnx.ModelProto) -> dict[str, int]:
+    body = onnx.shape_inference.infer_shapes(graph).graph
+    values = [*body.input, *body.value_info, *body.output]
+    types = {value.name: value.type.tensor_type.elem_type for value in values}
+    return types | {each.name: each.data_type for each in body.initializer}
+
+
+def session_options() -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    # Errors come as exceptions too, which the caller words.
+    options.log_severity_level = _FATAL_ONLY
+    # ONNX Runtime would count the host's cores; OpenCV knows a container's and taskset's limits.
+    options.intra_op_num_threads = cv2.getNumberOfCPUs()
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+def plain_runner(graph: onnx.ModelProto) -> Runner:
+    """Runs each node as it is written and in its written order, on the CPU."""
+    options = session_options()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    options.enable_mem_pattern = False
+    session = onnxruntime.InferenceSession(
+        graph.SerializeToString(), options, ["CPUExecutionProvider"]
+    )
+    names = [output.name for output in graph.graph.output]
+    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def replace_nodes(graph: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> None:
+    """Weights that the new nodes do not read are dropped."""
+    body, nodes = graph.graph, copy.deepcopy(nodes)
+    read = {name for node in nodes for name in node.input}
+    for index in reversed(range(len(body.initializer))):
+        if body.initializer[index].name not in read:
+            del body.initializer[index]
+    del body.node[:], body.value_info[:]
+    body.node.extend(nodes)

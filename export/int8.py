@@ -1,0 +1,76 @@
+"""INT8 as symmetric QuantizeLinear and DequantizeLinear nodes, the form that TensorRT takes."""
+
+import logging
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx
+
+from edgestereo.export.dataflow import image_dependent
+from edgestereo.export.graphs import Arrays
+
+# Narrower layers cost little, and are the heads and inputs on which accuracy hangs.
+_MIN_CHANNELS = 24
+
+
+def quantisable_convolutions(graph: onnx.ModelProto) -> list[str]:
+    shapes = {each.name: each.dims for each in graph.graph.initializer}
+    live = image_dependent(graph)
+    return [
+        node.name
+        for node in graph.graph.node
+        if node.op_type == "Conv"
+        and node.input[0] in live
+        and min(shapes[node.input[1]][:2]) >= _MIN_CHANNELS
+        and shapes[node.input[1]][2] > 1
+    ]
+
+
+def to_int8(graph: onnx.ModelProto, samples: Iterable[Arrays]) -> onnx.ModelProto:
+    """Wide spatial convolutions read INT8 inputs and weights. The rest stays FP32."""
+    from onnxruntime import quantization
+
+    batches = iter(samples)
+
+    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+        def get_next(self) -> Arrays | None:
+            return next(batches, None)
+
+    with tempfile.TemporaryDirectory() as folder, _quiet_root_logger():
+        source, target = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
+        onnx.save(graph, source)
+        quantization.quantize_static(
+            source,
+            target,
+            Reader(),
+            quant_format=quantization.QuantFormat.QDQ,
+            op_types_to_quantize=["Conv"],
+            nodes_to_quantize=quantisable_convolutions(graph),
+            per_channel=True,
+            activation_type=quantization.QuantType.QInt8,
+            weight_type=quantization.QuantType.QInt8,
+            calibration_providers=["CPUExecutionProvider"],
+            extra_options={
+                "ActivationSymmetric": True,
+                "WeightSymmetric": True,
+                "QuantizeBias": False,
+                "AddQDQPairToWeight": True,
+                "OpTypesToExcludeOutputQuantization": ["Conv"],
+            },
+        )
+        quantised = onnx.load(target)
+    del quantised.graph.value_info[:]
+    return quantised
+
+
+@contextmanager
+def _quiet_root_logger() -> Iterator[None]:
+    """The quantiser logs advice to the root logger, and would install a handler there."""
+    root, handler = logging.getLogger(), logging.NullHandler()
+    root.addHandler(handler)
+    try:
+        yield
+    finally:
+        root.removeHandler(handler)

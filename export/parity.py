@@ -1,0 +1,59 @@
+"""An export is finished when its output has been compared with its source's."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from edgestereo.errors import ModelError
+from edgestereo.export.graphs import Arrays, Runner
+from edgestereo.formats.arrays import Array
+
+# On the mean gap. Where two matches tie, any rounding flips a few pixels by many px, so the
+# largest gap says little.
+TOLERANCE_PX = {"fp32": 0.005, "fp16": 0.1, "bf16": 0.6, "int8": 1.0}
+_CONFIDENCE_TOLERANCE_PER_PX = 0.2
+
+
+class Gap(NamedTuple):
+    mean_px: float
+    p99_px: float
+    confidence: float = 0.0
+
+    def __str__(self) -> str:
+        return f"{self.mean_px:.2g} px on average, {self.p99_px:.2g} px at the 99th percentile"
+
+    def check(self, tolerance_px: float, subject: str) -> "Gap":
+        if not np.isfinite(self).all():
+            raise ModelError(
+                f"{subject} gives values that are not finite. Use fp32, or another checkpoint."
+            )
+        if self.mean_px > tolerance_px:
+            raise ModelError(
+                f"{subject} is off by {self}; the tolerance is {tolerance_px:g} px on average. "
+                "Use a higher precision, or accept the gap with `edgestereo export --tolerance-px`."
+            )
+        if self.confidence > tolerance_px * _CONFIDENCE_TOLERANCE_PER_PX:
+            raise ModelError(
+                f"{subject} changes confidence by {self.confidence:.2g} on average. "
+                "Use a higher precision."
+            )
+        return self
+
+
+def gap_between(found_px: Array, expected_px: Array) -> Gap:
+    with np.errstate(invalid="ignore"):
+        gaps_px = np.abs(found_px - expected_px)
+        return Gap(float(gaps_px.mean()), float(np.quantile(gaps_px, 0.99)))
+
+
+def measure_gap(candidate: Runner, reference: Runner, samples: Iterable[Arrays]) -> Gap:
+    gaps = []
+    for inputs in samples:
+        found, expected = candidate(inputs), reference(inputs)
+        gap = gap_between(found["disparity"], expected["disparity"])
+        if "confidence" in expected:
+            confidence = gap_between(found["confidence"], expected["confidence"]).mean_px
+            gap = gap._replace(confidence=confidence)
+        gaps.append(gap)
+    return Gap(*np.mean(gaps, axis=0).tolist())

@@ -1,0 +1,65 @@
+"""From a PyTorch network to a simplified ONNX graph that takes any size."""
+
+import copy
+import io
+import warnings
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from edgestereo.export.graphs import INPUT_NAMES, OPSET, SIZE_AXES, simplify
+from edgestereo.formats.arrays import Array
+from edgestereo.network.model import StereoNetwork
+
+# Neither side is a multiple of 32, so the trace cannot take padding for a no-op.
+_TRACED_SHAPE = (1, 70, 100, 3)
+
+
+class Unrolled(nn.Module):
+    """A network with its iteration count fixed."""
+
+    def __init__(self, network: StereoNetwork, iterations: int) -> None:
+        super().__init__()
+        self.network, self.iterations = network, iterations
+        self.output_names = network.output_names
+        self.eval()
+
+    def forward(self, left: Tensor, right: Tensor) -> tuple[Tensor, ...]:
+        maps: tuple[Tensor, ...] = self.network(left, right, self.iterations)
+        return maps
+
+    def copy_to(self, device: str) -> "Unrolled":
+        """For inference there: channels last, with the original left on the CPU for export."""
+        moved: Unrolled = copy.deepcopy(self).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return moved
+
+    def run(self, inputs: dict[str, Array]) -> dict[str, Array]:
+        with torch.inference_mode():
+            maps = self(*(torch.tensor(inputs[name]) for name in INPUT_NAMES))
+        return {name: each.numpy() for name, each in zip(self.output_names, maps, strict=True)}
+
+
+def trace_graph(module: Unrolled) -> onnx.ModelProto:
+    views = tuple(torch.zeros(_TRACED_SHAPE, dtype=torch.uint8) for _ in INPUT_NAMES)
+    content = io.BytesIO()
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        # The TorchScript exporter writes opset 17 natively; torch.export starts at 18.
+        torch.onnx.export(
+            module,
+            views,
+            content,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=OPSET,
+            input_names=list(INPUT_NAMES),
+            output_names=module.output_names,
+            dynamic_axes=dict.fromkeys([*INPUT_NAMES, *module.output_names], SIZE_AXES),
+        )
+    graph = simplify(onnx.load_model_from_string(content.getvalue()))
+    for output in graph.graph.output:
+        batch, *sides = output.type.tensor_type.shape.dim
+        batch.dim_value = 1
+        for side, name in zip(sides, SIZE_AXES.values(), strict=True):
+            side.dim_param = name
+    return graph
