@@ -1,0 +1,30 @@
+"""Fast stereo depth for edge devices. The names in `__all__` are the public interface."""
+
+from edgestereo.errors import (
+    BackendError,
+    CalibrationError,
+    EdgeStereoError,
+    InputError,
+    ModelError,
+    OutputError,
+)
+from edgestereo.geometry.calibration.loading import load_rig
+from edgestereo.geometry.rig import Rig
+from edgestereo.runtime.estimator import DepthEstimator
+from edgestereo.runtime.result import DepthResult, DeviceResult
+from edgestereo.version import VERSION
+
+__version__ = VERSION
+__all__ = [
+    "BackendError",
+    "CalibrationError",
+    "DepthEstimator",
+    "DepthResult",
+    "DeviceResult",
+    "EdgeStereoError",
+    "InputError",
+    "ModelError",
+    "OutputError",
+    "Rig",
+    "load_rig",
+]

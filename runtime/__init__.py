@@ -1,0 +1,1 @@
+"""Running models: the estimator, its back ends, and what it writes."""

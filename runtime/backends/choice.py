@@ -1,0 +1,76 @@
+"""Choosing a back end and its precision."""
+
+import logging
+from typing import NamedTuple, get_args
+
+from edgestereo.errors import BackendError, InputError
+from edgestereo.export.conversion import check_precision
+from edgestereo.export.models import CheckpointModel, EngineModel, Model
+from edgestereo.runtime.backends.base import Backend, Precision
+from edgestereo.runtime.backends.onnx_cpu import OnnxCpuBackend
+from edgestereo.runtime.backends.onnx_cuda import OnnxCudaBackend
+from edgestereo.runtime.backends.open_vino import OpenVinoBackend
+from edgestereo.runtime.backends.pytorch import TorchBackend, TorchCudaBackend
+from edgestereo.runtime.backends.tensor_rt import TensorRtBackend
+from edgestereo.runtime.gpu import has_nvidia_hardware
+from edgestereo.weights import is_bundled
+
+log = logging.getLogger(__name__)
+
+_FOR_GRAPHS: list[type[Backend]] = [
+    TensorRtBackend,
+    OnnxCudaBackend,
+    OpenVinoBackend,
+    OnnxCpuBackend,
+]
+_FOR_CHECKPOINTS: list[type[Backend]] = [TorchCudaBackend, TorchBackend]
+BACKENDS = {kind.name: kind for kind in _FOR_GRAPHS + _FOR_CHECKPOINTS}
+
+
+class Choice(NamedTuple):
+    kind: type[Backend]
+    precision: Precision
+
+
+def choose_backend(model: Model, name: str, precision: str | None) -> Choice:
+    if name != "auto" and name not in BACKENDS:
+        raise InputError(f"{name!r} is not a back end. Give auto, or one of {', '.join(BACKENDS)}.")
+    if precision not in (None, *get_args(Precision)):
+        raise InputError(f"{precision!r} is not a precision. Give fp32, fp16, bf16 or int8.")
+    if precision:
+        check_precision(model, precision)
+    elif model.card.precision != "fp32" or isinstance(model, EngineModel):
+        precision = model.card.precision
+    if name != "auto":
+        return _checked(BACKENDS[name], model, precision)
+    reasons = []
+    for kind in _candidates(model):
+        try:
+            choice = _checked(kind, model, precision)
+        except BackendError as reason:
+            log.debug("%s", reason)
+            reasons.append(str(reason))
+            continue
+        log.info("Running %s on %s in %s", model.name, kind.name, choice.precision)
+        if not kind.on_gpu and has_nvidia_hardware():
+            log.warning("That is the CPU, though this machine has an NVIDIA GPU. %s", reasons[0])
+        return choice
+    raise BackendError("\n".join(reasons))
+
+
+def _candidates(model: Model) -> list[type[Backend]]:
+    if isinstance(model, EngineModel):
+        return [TensorRtBackend]
+    # A bundled model with other iterations is a checkpoint too, but should stay as fast.
+    if isinstance(model, CheckpointModel) and not is_bundled(model.path):
+        return _FOR_CHECKPOINTS + _FOR_GRAPHS
+    return _FOR_GRAPHS
+
+
+def _checked(kind: type[Backend], model: Model, precision: str | None) -> Choice:
+    if precision not in (None, *kind.precisions):
+        raise BackendError(f"{kind.name} has no {precision}. It has {', '.join(kind.precisions)}.")
+    kind.require()
+    kind.check_model(model)
+    asked = [each for each in kind.precisions if each == precision]
+    return Choice(kind, asked[0] if asked else kind.default_precision())

@@ -1,0 +1,82 @@
+"""OpenVINO on the CPU: the fast path on x86."""
+
+import importlib
+import sys
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import cv2
+import onnx
+
+from edgestereo.errors import BackendError, needs_extra
+from edgestereo.export.conversion import graph_at
+from edgestereo.export.dataflow import geometry_tensors
+from edgestereo.export.graphs import INPUT_NAMES, input_shape
+from edgestereo.formats.arrays import Array
+from edgestereo.runtime.backends.base import Backend, Job, Precision, library_errors
+
+_TELEMETRY = "openvino_telemetry"
+
+
+@cache
+def _core() -> Any:
+    # Importing OpenVINO reports the use over the network, unless this package is missing.
+    hidden = sys.modules.setdefault(_TELEMETRY, None) is None  # type: ignore[arg-type]
+    try:
+        with needs_extra("openvino", "The openvino back end"):
+            return importlib.import_module("openvino").Core()
+    finally:
+        if hidden:
+            del sys.modules[_TELEMETRY]
+
+
+def _has_bf16() -> bool:
+    return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+class OpenVinoBackend(Backend):
+    name = "openvino"
+    precisions = ("fp32", "bf16", "int8")
+
+    @classmethod
+    def check(cls) -> str:
+        return str(_core().get_versions("CPU")["CPU"].build_number).partition("-")[0]
+
+    @classmethod
+    def default_precision(cls) -> Precision:
+        return "bf16" if _has_bf16() else "fp32"
+
+    def __init__(self, job: Job) -> None:
+        if job.precision == "bf16" and not _has_bf16():
+            raise BackendError("This CPU has no bf16 instructions. Choose fp32 or int8.")
+        self._job = job
+        with library_errors(self, job):
+            graph = graph_at(job.model, job.graph_precision)
+            model = _core().read_model(graph)
+            model.reshape({name: list(input_shape(job.size)) for name in INPUT_NAMES})
+            mixed = job.precision != "fp32" and _has_bf16()
+            if mixed:
+                _keep_in_fp32(model, geometry_tensors(onnx.load_model_from_string(graph)))
+            settings = {
+                "PERFORMANCE_HINT": "LATENCY",
+                "INFERENCE_PRECISION_HINT": "bf16" if mixed else "f32",
+                "INFERENCE_NUM_THREADS": cv2.getNumberOfCPUs(),
+            }
+            compiled = _core().compile_model(model, "CPU", settings)
+            self._request = compiled.create_infer_request()
+            self._output_names = [output.name for output in job.model.graph().graph.output]
+
+    def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
+        with library_errors(self, self._job):
+            outputs = self._request.infer(dict(inputs), share_inputs=True, share_outputs=True)
+        return {name: outputs[name] for name in self._output_names}
+
+    def close(self) -> None:
+        del self._request
+
+
+def _keep_in_fp32(model: Any, tensors: set[str]) -> None:
+    for node in model.get_ops():
+        if any(output.get_names() & tensors for output in node.outputs()):
+            node.get_rt_info()["precise_0"] = ""

@@ -1,0 +1,52 @@
+"""TensorRT, from a user's engine or from the engine cache."""
+
+from collections.abc import Mapping
+
+from edgestereo.export.engine import check_tensorrt_version, import_tensorrt
+from edgestereo.export.models import EngineModel, Model
+from edgestereo.formats.arrays import Array
+from edgestereo.runtime.backends.base import Backend, Job, library_errors
+from edgestereo.runtime.device_arrays import DeviceArray
+from edgestereo.runtime.engines import check_engine_target, open_cached_engine, open_users_engine
+from edgestereo.runtime.gpu import require_gpu
+from edgestereo.runtime.loaded_engine import import_cuda
+
+
+class TensorRtBackend(Backend):
+    name = "tensorrt"
+    precisions = ("fp16", "fp32", "int8")
+    on_gpu = True
+
+    @classmethod
+    def check(cls) -> str:
+        require_gpu()
+        trt = import_tensorrt()
+        check_tensorrt_version(trt)
+        import_cuda()
+        return str(trt.__version__)
+
+    @classmethod
+    def check_model(cls, model: Model) -> None:
+        if isinstance(model, EngineModel):
+            check_engine_target(model)
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        with library_errors(self, job):
+            if isinstance(job.model, EngineModel):
+                self._engine = open_users_engine(job.model, job.size)
+            else:
+                self._engine = open_cached_engine(job)
+
+    def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
+        with library_errors(self, self._job):
+            return self._engine.run(inputs)
+
+    def run_on_device(
+        self, inputs: Mapping[str, DeviceArray], stream: int
+    ) -> Mapping[str, DeviceArray]:
+        with library_errors(self, self._job):
+            return self._engine.run_on_device(inputs, stream)
+
+    def close(self) -> None:
+        self._engine.close()

@@ -1,0 +1,63 @@
+"""Arrays in GPU memory, exchanged through `__cuda_array_interface__`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from edgestereo.errors import InputError
+
+# CUDA's handle for the legacy default stream. The interface forbids 0, as ambiguous.
+DEFAULT_STREAM = 1
+
+
+@dataclass(frozen=True)
+class DeviceArray:
+    """A contiguous view. `owner` keeps the memory alive, and `stream` is where it is written."""
+
+    pointer: int
+    shape: tuple[int, ...]
+    typestr: str
+    stream: int | None = None
+    owner: object = None
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return {
+            "version": 3,
+            "data": (self.pointer, False),
+            "shape": self.shape,
+            "typestr": self.typestr,
+            "strides": None,
+            "stream": self.stream,
+        }
+
+
+def device_view(given: Any, side: str) -> DeviceArray:
+    interface = getattr(given, "__cuda_array_interface__", None)
+    if interface is None:
+        raise InputError(
+            f"The {side} view has no __cuda_array_interface__. For host arrays, call `estimate`."
+        )
+    shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
+    if dtype != np.uint8 or len(shape) != 3 or shape[2] != 3:
+        raise InputError(f"The {side} view is {dtype} {shape}. Give uint8 RGB, (height, width, 3).")
+    if tuple(interface.get("strides") or ()) not in [(), (3 * shape[1], 3, 1)]:
+        raise InputError(
+            f"The {side} view has gaps between its pixels or rows. Make it contiguous."
+        )
+    return DeviceArray(interface["data"][0], (1, *shape), dtype.str, interface.get("stream"), given)
+
+
+def shared_stream(given: Any, views: list[DeviceArray]) -> int:
+    """The handle of a stream from pycuda, CuPy or PyTorch; by default, that of the views."""
+    streams = {view.stream for view in views if view.stream is not None}
+    if given is not None:
+        names = [name for name in ("cuda_stream", "ptr", "handle") if hasattr(given, name)]
+        streams.add(int(getattr(given, names[0]) if names else given) or DEFAULT_STREAM)
+    if len(streams) > 1:
+        raise InputError(
+            f"The views and the call name different streams, {sorted(streams)}, so a view could "
+            "be read before it is written. Use one stream for all."
+        )
+    return streams.pop() if streams else DEFAULT_STREAM

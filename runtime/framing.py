@@ -1,0 +1,86 @@
+"""How a frame of any size reaches the network, and how the network's maps come back.
+
+Every back end shares this one path.
+"""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from edgestereo.formats.arrays import FloatMap, Image, Size
+from edgestereo.formats.engine_card import SizeRange
+from edgestereo.network.padding import padded_size, padding_px
+
+DEFAULT_MAX_WIDTH_PX = 1280
+_EDGE_STEP_PX = 0.25
+
+
+@dataclass(frozen=True)
+class Framing:
+    """The frame is shrunk to `inner`, and its edge is repeated to fill the `canvas`."""
+
+    frame: Size
+    inner: Size
+    canvas: Size
+
+    @property
+    def frame_px_per_network_px(self) -> float:
+        return self.frame.width / self.inner.width
+
+    def _margins_px(self, axis: int) -> tuple[int, int]:
+        # The same split as in the graph, so that padding here changes no result.
+        spare_px = self.canvas[axis] - self.inner[axis]
+        before_px = min(padding_px(self.inner[axis])[0], spare_px // 2)
+        return before_px, spare_px - before_px
+
+    def to_network(self, view: Image) -> Image:
+        """(H, W, 3) -> (1, canvas H, canvas W, 3)."""
+        if self.inner != self.frame:
+            view = cv2.resize(view, self.inner, interpolation=cv2.INTER_AREA)
+        margins_px = (*self._margins_px(1), *self._margins_px(0))
+        return cv2.copyMakeBorder(view, *margins_px, cv2.BORDER_REPLICATE)[None]
+
+    def _cropped(self, output: FloatMap) -> FloatMap:
+        x, y = self._margins_px(0)[0], self._margins_px(1)[0]
+        return output[0, y : y + self.inner.height, x : x + self.inner.width]
+
+    def disparity_px(self, output: FloatMap) -> FloatMap:
+        """A new array, in the frame's own pixels, never negative."""
+        small_px: FloatMap = np.maximum(self._cropped(output), 0)
+        if self.inner == self.frame:
+            return small_px
+        disparity_px: FloatMap = cv2.resize(small_px, self.frame, interpolation=cv2.INTER_LINEAR)
+        nearest_px = cv2.resize(small_px, self.frame, interpolation=cv2.INTER_NEAREST_EXACT)
+        # Across an edge, interpolation would put points in the air between two surfaces.
+        at_edge = cv2.absdiff(disparity_px, nearest_px) > _EDGE_STEP_PX
+        np.copyto(disparity_px, nearest_px, where=at_edge)
+        disparity_px *= np.float32(self.frame_px_per_network_px)
+        return disparity_px
+
+    def confidence(self, output: FloatMap) -> FloatMap:
+        return cv2.resize(self._cropped(output), self.frame, interpolation=cv2.INTER_NEAREST_EXACT)
+
+
+def plan_framing(
+    frame: Size, *, size: Size | None, sizes: SizeRange | None, max_scale: float
+) -> Framing:
+    """`size` is the user's choice, and `sizes` what the model allows. Frames are never enlarged."""
+    if sizes and sizes.smallest == sizes.largest:
+        size = sizes.usual
+    room = size or (sizes and sizes.largest)
+    scale = min(
+        1.0,
+        max_scale,
+        1.0 if size else DEFAULT_MAX_WIDTH_PX / frame.width,
+        *((room.width / frame.width, room.height / frame.height) if room else ()),
+    )
+    # Rounding the width down keeps the range that `max_scale` was chosen for.
+    inner = Size(
+        max(1, math.floor(frame.width * scale + 1e-6)), max(1, round(frame.height * scale))
+    )
+    canvas = padded_size(size or inner)
+    if sizes:
+        canvas = Size(*np.clip(canvas, sizes.smallest, sizes.largest).tolist())
+    return Framing(frame, inner, canvas)

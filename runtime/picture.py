@@ -1,0 +1,70 @@
+"""A picture for people: the left view, its depth in colour, and a scale."""
+
+import math
+
+import cv2
+import numpy as np
+
+from edgestereo.formats.arrays import Array, FloatMap, Image, Size, size_of
+from edgestereo.geometry.rig import Rig
+from edgestereo.runtime.result import DepthResult
+
+_PANEL_WIDTHS_PX = (480, 1280)
+_MAX_PANEL_HEIGHT_PX = 1280
+_BACKGROUND, _INK = 24, (235, 235, 235)
+_TICKS = 6
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+
+
+def colour_range_px(disparity_px: FloatMap) -> tuple[float, float]:
+    """All but the outer half percent, so that a few stray pixels do not flatten the rest."""
+    far_px, near_px = np.quantile(disparity_px[::2, ::2], [0.005, 0.995])
+    return float(far_px), float(max(near_px, far_px + 1))
+
+
+def colourise(disparity_px: FloatMap, range_px: tuple[float, float]) -> Image:
+    """Far is blue and near is red, evenly in disparity."""
+    far_px, near_px = range_px
+    # The palette's two ends are both nearly black, and are left out.
+    levels = np.clip((disparity_px - far_px) / (near_px - far_px), 0, 1) * 230 + 15
+    colours = cv2.applyColorMap(levels.astype(np.uint8), cv2.COLORMAP_TURBO)
+    return cv2.cvtColor(colours, cv2.COLOR_BGR2RGB)
+
+
+def scale_label(disparity_px: float, rig: Rig | None) -> str:
+    if rig is None:
+        return f"{disparity_px:.1f} px"
+    depth_m = rig.depth_m_at(disparity_px)
+    return f"{depth_m:.3g} m" if depth_m < 999 else "far"
+
+
+def draw_picture(result: DepthResult) -> Image:
+    frame = size_of(result.left)
+    scale = min(
+        np.clip(frame.width, *_PANEL_WIDTHS_PX) / frame.width, _MAX_PANEL_HEIGHT_PX / frame.height
+    )
+    panel = Size(math.ceil(frame.width * scale), math.ceil(frame.height * scale))
+    disparity_px = cv2.resize(result.disparity_px, panel, interpolation=cv2.INTER_NEAREST_EXACT)
+    range_px = colour_range_px(disparity_px)
+    view = cv2.resize(result.left, panel, interpolation=cv2.INTER_AREA)
+    wide = panel.width > 2 * panel.height
+    panels = np.concatenate([view, colourise(disparity_px, range_px)], axis=0 if wide else 1)
+    spare_px = max(0, _PANEL_WIDTHS_PX[0] - panels.shape[1])
+    panels = np.pad(panels, [(0, 0), (0, spare_px), (0, 0)], constant_values=_BACKGROUND)
+    return np.vstack([panels, _scale_bar(panels.shape[1], range_px, result.rig)])
+
+
+def _scale_bar(width_px: int, range_px: tuple[float, float], rig: Rig | None) -> Image:
+    unit_px = max(10, width_px // 100)
+    bar: Array = np.full((5 * unit_px, width_px, 3), _BACKGROUND, np.uint8)
+    start, stop = 4 * unit_px, width_px - 4 * unit_px
+    ramp_px = np.linspace(*range_px[::-1], stop - start, dtype=np.float32)
+    bar[unit_px : 2 * unit_px, start:stop] = colourise(ramp_px[None], range_px)
+    for place in np.linspace(0, stop - start - 1, _TICKS).astype(int).tolist():
+        label, x, size = scale_label(float(ramp_px[place]), rig), start + place, unit_px / 22
+        (text_width, _), _ = cv2.getTextSize(label, _FONT, size, 1)
+        cv2.line(bar, (x, 2 * unit_px), (x, 5 * unit_px // 2), _INK)
+        cv2.putText(
+            bar, label, (x - text_width // 2, 4 * unit_px), _FONT, size, _INK, 1, cv2.LINE_AA
+        )
+    return bar
