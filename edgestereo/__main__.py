@@ -1,0 +1,3 @@
+from edgestereo.cli.main import main
+
+main(prog_name="edgestereo")

@@ -1,0 +1,70 @@
+"""`edgestereo demo`"""
+
+import shlex
+import statistics
+import timeit
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgestereo.cli.options import PATH, describe_run, json_option, model_options
+from edgestereo.cli.terminal import build_progress, print_json, progress_bars, say
+from edgestereo.data.benchmarks import MIDDLEBURY
+from edgestereo.data.demo_pair import demo_pair
+from edgestereo.data.metrics import measure_errors
+from edgestereo.formats.arrays import size_of
+from edgestereo.formats.files import write_whole
+from edgestereo.formats.images import encode_png
+from edgestereo.geometry.calibration.middlebury import encode_middlebury
+from edgestereo.runtime.estimator import DepthEstimator
+from edgestereo.runtime.outputs import plan_outputs
+
+_TIMED_RUNS = 5
+
+
+@click.command("demo")
+@click.option(
+    "-o", "--output", type=PATH, default="demo-output", show_default=True, help="A folder."
+)
+@model_options
+@json_option
+def command(output: Path, as_json: bool, **options: Any) -> None:
+    """Depth, a picture and a point cloud from a sample pair."""
+    description, sample, rig = demo_pair()
+    views = sample.left, sample.right
+    with (
+        progress_bars() as bars,
+        DepthEstimator(**options, rig=rig, progress=build_progress(bars)) as estimator,
+    ):
+        result = estimator.estimate(*views)
+        seconds = timeit.repeat(lambda: estimator.estimate(*views), number=1, repeat=_TIMED_RUNS)
+    latency_ms = 1000 * statistics.median(seconds)
+    errors = measure_errors(result.disparity_px, sample.disparity_px, MIDDLEBURY.bad_px)
+    assert errors is not None, "both sample pairs have truth"
+    plan = plan_outputs(f"{output}/", has_rig=True, has_confidence=result.confidence is not None)
+    left, right, calibration = (output / name for name in ("left.png", "right.png", "calib.txt"))
+    inputs = {
+        left: encode_png(views[0]),
+        right: encode_png(views[1]),
+        calibration: encode_middlebury(rig),
+    }
+    contents = plan.contents("demo", result) | inputs
+    write_whole(contents)
+    if as_json:
+        figures = {"pair": description, "size": size_of(sample.left), "latency_ms": latency_ms}
+        figures |= errors._asdict() | {"nearest_measurable_m": result.nearest_measurable_m}
+        print_json(describe_run(estimator) | figures | {"files": list(contents)})
+        return
+    paths = plan.paths("demo")
+    say(f"Pair:    {description}, {size_of(sample.left)}")
+    say(f"Time:    {latency_ms:.1f} ms a pair, the median of {_TIMED_RUNS} runs")
+    say(
+        f"Error:   {errors.epe_px:.2f} px on average; "
+        f"{errors.bad_percent:.1f}% of pixels are off by more than {MIDDLEBURY.bad_px} px"
+    )
+    if result.nearest_measurable_m:
+        say(f"Range:   from {result.nearest_measurable_m:.2f} m")
+    say(f"Look at: {paths['picture']} and {paths['cloud']}")
+    again = ["edgestereo", "depth", left, right, "--calib", calibration, "-o", output]
+    say(f"Next:    {shlex.join(map(str, again))}")

@@ -1,0 +1,118 @@
+"""`edgestereo depth`"""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgestereo.cli.options import (
+    PATH,
+    choice,
+    describe_run,
+    json_option,
+    model_options,
+    pop_rig,
+    rig_options,
+)
+from edgestereo.cli.terminal import build_progress, print_json, progress_bars, say
+from edgestereo.formats.pairs import find_pairs
+from edgestereo.runtime.batch import PairReport, process_pair, refuse_to_overwrite, survey_pairs
+from edgestereo.runtime.estimator import DepthEstimator
+from edgestereo.runtime.outputs import SUFFIXES, OutputPlan, plan_outputs
+from edgestereo.runtime.result import DEFAULT_MIN_CONFIDENCE
+
+log = logging.getLogger(__name__)
+
+
+@click.command("depth")
+@click.argument("left", type=PATH)
+@click.argument("right", type=PATH, required=False)
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="OUT",
+    help="A folder, or one .pfm, .npy, .png or .ply.",
+)
+@click.option(
+    "--save",
+    type=choice(*SUFFIXES),
+    multiple=True,
+    help="What to write; repeatable. [default: all for a folder, disparity for one file]",
+)
+@click.option(
+    "--format",
+    "map_format",
+    type=choice("pfm", "npy", "png"),
+    help="Of a folder's maps. [default: pfm]",
+)
+@click.option(
+    "--min-confidence",
+    type=float,
+    default=DEFAULT_MIN_CONFIDENCE,
+    show_default=True,
+    help="Depth and points below it are left out. Disparity stays dense.",
+)
+@click.option(
+    "--bit-depth", type=int, help="Bits in use in 16-bit images. [default: from the data]"
+)
+@rig_options
+@model_options
+@json_option
+def command(
+    left: Path,
+    right: Path | None,
+    output: str,
+    save: tuple[str, ...],
+    map_format: str | None,
+    min_confidence: float,
+    bit_depth: int | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Disparity, depth and a point cloud from rectified pairs.
+
+    Give two images, two folders, one pair folder, or one image with the views side by side.
+    """
+    rig, pairs = pop_rig(options), find_pairs(left, right)
+    if pairs[0].right is None and left.exists():
+        log.info("Reading %s as two views side by side", left)
+    with progress_bars() as bars:
+        if len(pairs) > 1:
+            shared_bit_depth = survey_pairs(bars.track(pairs, description="Checking"), rig)
+            bit_depth = shared_bit_depth if bit_depth is None else bit_depth
+        options |= {"rig": rig, "bit_depth": bit_depth, "progress": build_progress(bars)}
+        with DepthEstimator(**options) as estimator:
+            plan = plan_outputs(
+                output,
+                has_rig=rig is not None,
+                has_confidence=estimator.card.architecture["confidence"] is not None,
+                kinds=save,
+                map_suffix=map_format and f".{map_format}",
+                many_pairs=left.is_dir(),
+                min_confidence=min_confidence,
+            )
+            refuse_to_overwrite(
+                (path for pair in pairs for path in (pair.left, pair.right) if path),
+                (path for pair in pairs for path in plan.paths(pair.name).values()),
+            )
+            tracked = bars.track(pairs, description="Estimating")
+            reports = [process_pair(estimator, pair, plan) for pair in tracked]
+    if as_json:
+        print_json(describe_run(estimator) | {"pairs": [each._asdict() for each in reports]})
+    else:
+        _summarise(reports, plan, has_rig=rig is not None)
+
+
+def _summarise(reports: list[PairReport], plan: OutputPlan, *, has_rig: bool) -> None:
+    if nearest_m := max(each.nearest_measurable_m or 0 for each in reports):
+        say(f"Nearest measurable depth: {nearest_m:.2f} m. For nearer, give --min-depth-m.")
+    if not has_rig and not plan.one_file:
+        say("No depth in metres: that needs --calib, or --focal-px and --baseline-m.")
+    if plan.many_pairs:
+        count = f"{len(reports)} pair{'s' * (len(reports) > 1)}"
+        say(f"Wrote {', '.join(plan.suffixes)} of {count} to {plan.target}")
+    else:
+        for kind, path in zip(plan.suffixes, reports[0].files, strict=True):
+            say(f"Wrote the {kind} to {path}")

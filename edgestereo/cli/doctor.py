@@ -1,0 +1,54 @@
+"""`edgestereo doctor`"""
+
+import click
+
+from edgestereo.cli.options import json_option
+from edgestereo.cli.terminal import build_progress, print_json, progress_bars, say
+from edgestereo.doctor.backends import BackendStatus, examine_backend
+from edgestereo.doctor.machine import Machine, describe_machine, find_problems
+from edgestereo.runtime.backends.choice import BACKENDS
+
+
+@click.command("doctor")
+@click.option("--check", is_flag=True, help="Run each working back end against the reference.")
+@json_option
+def command(check: bool, as_json: bool) -> None:
+    """What this machine can run, and how to mend what it cannot."""
+    machine = describe_machine()
+    problems = find_problems(machine)
+    with progress_bars() as bars:
+        statuses = [
+            examine_backend(kind, run=check, progress=build_progress(bars))
+            for kind in BACKENDS.values()
+        ]
+    if as_json:
+        backends = [each.model_dump() for each in statuses]
+        print_json({"machine": machine.model_dump(), "backends": backends, "problems": problems})
+    else:
+        _print_machine(machine)
+        say("\nBack ends, in the order that auto tries them:")
+        for status in statuses:
+            say(f"  {status.name:<17} {_verdict(status)}")
+        for problem in problems:
+            say(f"\nProblem: {problem}")
+    if failed := [each.name for each in statuses if each.available and each.problem]:
+        raise click.ClickException(f"The check failed on {', '.join(failed)}.")
+
+
+def _print_machine(machine: Machine) -> None:
+    gpu = (
+        f"{machine.gpu}, compute capability {machine.compute_capability}, "
+        f"driver for CUDA {machine.cuda_driver}"
+    )
+    say(f"edgestereo {machine.edgestereo}, Python {machine.python}, {machine.system}")
+    say(f"CPU:     {machine.cores} cores")
+    say(f"GPU:     {gpu if machine.gpu else 'none from NVIDIA'}")
+    say(f"JetPack: {machine.jetpack or 'not a Jetson'}")
+    say(f"OpenCV:  {machine.opencv}, {'with' if machine.gstreamer else 'without'} GStreamer")
+
+
+def _verdict(status: BackendStatus) -> str:
+    if status.problem:
+        return f"{'FAILED' if status.available else 'no'}: {status.problem}"
+    checked = "" if status.gap_px is None else f", {status.gap_px:.2g} px from the reference"
+    return f"yes: version {status.version}, {status.precision}{checked}"

@@ -1,0 +1,55 @@
+"""The `edgestereo` command."""
+
+import importlib
+from typing import Any
+
+import click
+
+from edgestereo.cli.terminal import log_to_stderr, printable
+from edgestereo.errors import EdgeStereoError
+from edgestereo.version import VERSION
+
+_MODULES = {
+    "demo": "demo",
+    "depth": "depth",
+    "export": "export",
+    "eval": "evaluate",
+    "train": "train",
+    "doctor": "doctor",
+}
+
+
+class _Commands(click.Group):
+    """Loads only the command that is run, and words a user's mistake without a traceback."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        command: click.Command = importlib.import_module(
+            f"edgestereo.cli.{_MODULES[cmd_name]}"
+        ).command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except EdgeStereoError as cause:
+            raise click.ClickException(printable(str(cause))) from cause
+        except BrokenPipeError:
+            raise
+        except OSError as cause:
+            raise click.ClickException(
+                printable(f"{cause}. Check the path and its permissions.")
+            ) from cause
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, prog_name="edgestereo")
+@click.option("-v", "--verbose", is_flag=True, help="Also log why back ends were passed over.")
+@click.pass_context
+def main(context: click.Context, verbose: bool) -> None:
+    """Fast stereo depth for edge devices. Start with `edgestereo demo`."""
+    context.with_resource(log_to_stderr(verbose))

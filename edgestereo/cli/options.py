@@ -1,0 +1,110 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import click
+
+from edgestereo.errors import InputError
+from edgestereo.formats.arrays import Size, parse_size
+from edgestereo.geometry.calibration.loading import UNITS, load_rig
+from edgestereo.geometry.rig import Rig
+from edgestereo.runtime.backends.base import Precision
+from edgestereo.runtime.backends.choice import BACKENDS
+from edgestereo.runtime.estimator import DepthEstimator
+from edgestereo.weights import DEFAULT_MODEL
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path, readable=False)
+
+
+class _SizeType(click.ParamType):  # type: ignore[type-arg]
+    name = "WxH"
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return self.name
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Size:
+        try:
+            return parse_size(value)
+        except InputError as cause:
+            self.fail(str(cause), param, ctx)
+
+
+SIZE = _SizeType()
+
+
+def choice(*names: str) -> click.Choice[str]:
+    return click.Choice(names, case_sensitive=False)
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+iters_option = click.option("--iters", type=int, help="GRU iterations. [default: the model's]")
+# Their names are the keywords of `DepthEstimator`.
+model_options = _together(
+    click.option(
+        "--model",
+        default=DEFAULT_MODEL,
+        show_default=True,
+        help="zero, zero-rt, or an .onnx, .engine, .safetensors or .pth file.",
+    ),
+    click.option("--backend", type=choice("auto", *BACKENDS), default="auto"),
+    click.option(
+        "--precision", type=choice(*get_args(Precision)), help="[default: the back end's]"
+    ),
+    click.option(
+        "--size", type=SIZE, help="Run the network at this size. [default: up to 1280 wide]"
+    ),
+    click.option("--max-disparity", type=float, help="Measure disparities up to this many px."),
+    click.option("--min-depth-m", type=float, help="Measure as near as this. Needs a calibration."),
+    iters_option,
+    click.option("--compiled", is_flag=True, help="Use torch.compile, on a PyTorch back end."),
+)
+rig_options = _together(
+    click.option("--calib", type=PATH, multiple=True, help="A calibration file, or its folder."),
+    click.option(
+        "--units", type=choice(*UNITS), help="The unit of a calibration that states none."
+    ),
+    click.option("--cameras", metavar="L,R", help="Pick a pair out of several, such as 2,3."),
+    click.option("--focal-px", type=float, help="The rectified focal length, in place of --calib."),
+    click.option("--baseline-m", type=float, help="The distance between the cameras."),
+)
+
+
+def pop_rig(options: dict[str, Any]) -> Rig | None:
+    """Takes the values of `rig_options` out of a command's keywords."""
+    calib, units, cameras, focal_px, baseline_m = map(
+        options.pop, ("calib", "units", "cameras", "focal_px", "baseline_m")
+    )
+    by_hand = [each for each in (focal_px, baseline_m) if each is not None]
+    if calib and by_hand:
+        raise InputError(
+            "Two calibrations were given. Give --calib, or --focal-px and --baseline-m."
+        )
+    if calib:
+        return load_rig(*calib, units=units, cameras=cameras)
+    if units or cameras:
+        raise InputError("--units and --cameras describe a calibration file. Give --calib too.")
+    if len(by_hand) == 1:
+        raise InputError("Depth needs both numbers. Give --focal-px and --baseline-m together.")
+    return Rig(focal_px=focal_px, baseline_m=baseline_m) if by_hand else None
+
+
+def describe_run(estimator: DepthEstimator) -> dict[str, Any]:
+    """What `model_options` came to, for a JSON document."""
+    return {
+        "model": estimator.card.name,
+        "iterations": estimator.card.iterations,
+        "backend": estimator.backend,
+        "precision": estimator.precision,
+    }

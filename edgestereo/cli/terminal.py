@@ -1,0 +1,104 @@
+"""Results go to standard output; progress and logs go to standard error."""
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskID,
+    TaskProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+)
+from rich.table import Table
+
+from edgestereo.export.engine import BuildProgress
+
+_PIPED_WIDTH = 200
+
+
+def printable(text: str) -> str:
+    """A file name may hold bytes that are not text, or a terminal's control codes."""
+    escaped = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda each: repr(each[0])[1:-1], text)
+    return escaped.encode(errors="backslashreplace").decode()
+
+
+def say(text: str) -> None:
+    click.echo(printable(text))
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2, default=str, allow_nan=False))
+
+
+def print_table(
+    title: str | None, headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1
+) -> None:
+    table = Table(box=None, pad_edge=False)
+    for place, heading in enumerate(headings):
+        table.add_column(
+            heading, justify="left" if place < text_columns else "right", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*map(printable, row))
+    if title:
+        say(title)
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _PIPED_WIDTH
+    console.print(table)
+
+
+class _LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        label = "Warning: " if record.levelno >= logging.WARNING else ""
+        # A progress bar replaces sys.stderr while it shows, and prints lines above itself.
+        print(label + printable(record.getMessage()), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def log_to_stderr(verbose: bool) -> Iterator[None]:
+    logger, handler = logging.getLogger("edgestereo"), _LogHandler()
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG if verbose else logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(logging.NOTSET)
+
+
+def progress_bars() -> Progress:
+    """They show on a terminal only, and leave nothing behind."""
+    console = Console(stderr=True)
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    )
+
+
+def build_progress(bars: Progress) -> BuildProgress:
+    """A bar for each open phase of an engine build."""
+    tasks: dict[str, TaskID] = {}
+
+    def report(phase: str, done: int, total: int) -> None:
+        if phase not in tasks:
+            tasks[phase] = bars.add_task(phase, total=total)
+        bars.update(tasks[phase], completed=done)
+        if done >= total:
+            bars.remove_task(tasks.pop(phase))
+
+    return report

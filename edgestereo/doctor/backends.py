@@ -1,0 +1,50 @@
+"""Which back ends can run here, and whether they give the right answer."""
+
+from edgestereo.errors import BackendError, EdgeStereoError
+from edgestereo.export.conversion import reference_runner
+from edgestereo.export.engine import BuildProgress
+from edgestereo.export.models import open_model
+from edgestereo.export.parity import TOLERANCE_PX, measure_gap
+from edgestereo.export.samples import parity_samples
+from edgestereo.formats.arrays import Size
+from edgestereo.formats.records import Record
+from edgestereo.runtime.backends.base import Backend, Job
+
+_MODEL, _SIZE, _PAIRS = "zero-rt", Size(320, 160), 2
+
+
+class BackendStatus(Record):
+    name: str
+    available: bool
+    version: str | None = None
+    precision: str | None = None
+    gap_px: float | None = None  # from the FP32 reference, where it was run
+    problem: str | None = None
+
+
+def examine_backend(
+    kind: type[Backend], *, run: bool, progress: BuildProgress | None = None
+) -> BackendStatus:
+    try:
+        version = kind.check()
+    except BackendError as reason:
+        return BackendStatus(name=kind.name, available=False, problem=str(reason))
+    status = BackendStatus(
+        name=kind.name, available=True, version=version, precision=kind.default_precision()
+    )
+    if not run:
+        return status
+    try:
+        return status.model_copy(update={"gap_px": _checked_gap_px(kind, progress)})
+    except EdgeStereoError as reason:
+        return status.model_copy(update={"problem": str(reason)})
+
+
+def _checked_gap_px(kind: type[Backend], progress: BuildProgress | None) -> float:
+    model, precision = open_model(_MODEL), kind.default_precision()
+    backend = kind(Job(model, _SIZE, precision, progress=progress))
+    try:
+        gap = measure_gap(backend.run, reference_runner(model), parity_samples(_SIZE, _PAIRS))
+    finally:
+        backend.close()
+    return gap.check(TOLERANCE_PX[precision], f"{_MODEL} in {precision}").mean_px

@@ -1,0 +1,1 @@
+"""Scoring a model on a benchmark, beside a classical baseline."""
