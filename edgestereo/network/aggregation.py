@@ -40,32 +40,25 @@ class Aggregator(nn.Module):
         by_row = self.rows(raw.permute(0, 2, 3, 1), context, (0, 2, 3, 1))
         by_column = self.columns(by_row.transpose(1, 2), context, (0, 3, 2, 1))
         shares = self.shares(context).float().softmax(1).split(1, 1)
-        mixed: Tensor = (
-            shares[0] * raw
-            + shares[1] * F.avg_pool2d(raw, 3, 1, 1, count_include_pad=False)
-            + shares[2] * by_row.permute(0, 3, 1, 2)
-            + shares[3] * by_column.permute(0, 3, 2, 1)
-        )
+        # Mixed before the levels go back in front, the two share that slow transpose.
+        attended = shares[2].squeeze(1)[..., None] * by_row
+        attended = attended + shares[3].squeeze(1)[..., None] * by_column.transpose(1, 2)
+        smoothed = F.avg_pool2d(raw, 3, 1, 1, count_include_pad=False)
+        mixed: Tensor = shares[0] * raw + shares[1] * smoothed + attended.permute(0, 3, 1, 2)
         return mixed
 
 
 def occlusion_cue(band: Tensor, level_count: int) -> Tensor:
     """Each score minus the best score of any left cell that claims the same right position.
 
-    Cells are two levels wide, so column x at level k claims position 2x + k.
+    Cells are two levels wide, so column x at levels 2j and 2j + 1 claims right cell x + j. Moving
+    the j-th pair of levels right by j lines those claims up. As in `band_products`, that is a
+    reshape to rows one shorter, where a gather or a transpose would cost several times as much.
     """
-    batch, _, height, width = band.shape
-    device = band.device
-    # With rows innermost, each gathered element is a whole image column: one block copy.
-    table = band.permute(1, 3, 0, 2).reshape(level_count * width, -1)
-    # Claims from outside the frame read a last entry that is below every cosine.
-    padded = F.pad(table, (0, 0, 0, 1), value=-2.0)
-    position = torch.arange(2 * width + level_count - 2, device=device)[:, None]
-    pair = torch.arange(level_count // 2, device=device)
-    column, level = position // 2 - pair, position % 2 + 2 * pair
-    inside = (column >= 0) & (column < width)
-    claims = torch.where(inside, level * width + column, level_count * width)
-    claimed = padded.index_select(0, claims.flatten()).view(-1, level_count // 2, batch * height)
-    own = torch.arange(level_count, device=device)[:, None] + 2 * torch.arange(width, device=device)
-    cue = table - claimed.amax(1).index_select(0, own.flatten())
-    return cue.view(level_count, width, batch, height).permute(2, 0, 3, 1)
+    batch, _, height, _ = band.shape
+    pairs = level_count // 2
+    # Claims from outside the frame come from this margin, which is below every cosine.
+    padded = F.pad(band, (0, pairs), value=-2.0)
+    skewed = padded.flatten(1)[:, :-pairs].reshape(batch, pairs, -1)
+    cue = F.pad((skewed - skewed.amax(1, keepdim=True)).flatten(1), (0, pairs))
+    return cue.reshape(batch, level_count, height, -1)[..., :-pairs]

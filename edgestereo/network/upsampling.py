@@ -1,5 +1,7 @@
 """Convex upsampling: each fine pixel is a learned average of the coarse cells around it."""
 
+from functools import reduce
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -57,11 +59,19 @@ class GatedUpsampler(nn.Module):
         return (ratios.flatten() * self._OWN_WEIGHT).log()
 
     def forward(self, disparity_px: Tensor, hidden: Tensor, context: Tensor) -> Tensor:
-        batch, _, height, width = hidden.shape
         steps_px = shifted_copies(disparity_px, self.offsets) - disparity_px
         steps = (steps_px.detach() * (1 / self._STEP_REACH_PX)).clamp(-1, 1)
         features = self.from_state(torch.cat([hidden, context], 1)) + self.from_steps(steps)
         weights = self.gates(torch.relu(features)).float().sigmoid()
-        weights = weights.reshape(batch, len(self.offsets), self.factor**2, height, width)
-        step_px = (weights * steps_px[:, :, None]).sum(1) / (weights.sum(1) + self._OWN_WEIGHT)
-        return F.pixel_shuffle(disparity_px + step_px, self.factor)
+        return F.pixel_shuffle(disparity_px + self._mean_step_px(weights, steps_px), self.factor)
+
+    def _mean_step_px(self, weights: Tensor, steps_px: Tensor) -> Tensor:
+        count, places = len(self.offsets), self.factor**2
+        if places < count:
+            batch, _, height, width = weights.shape
+            weights = weights.reshape(batch, count, places, height, width)
+            return (weights * steps_px[:, :, None]).sum(1) / (weights.sum(1) + self._OWN_WEIGHT)
+        # On maps this large, a reduction forces a change of layout that costs more than the sums.
+        each, steps = weights.split([places] * count, 1), steps_px.split([1] * count, 1)
+        moved_px = reduce(torch.add, map(torch.mul, each, steps))
+        return moved_px / (reduce(torch.add, each) + self._OWN_WEIGHT)
