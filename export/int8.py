@@ -11,13 +11,14 @@ import onnx
 from edgestereo.export.dataflow import image_dependent
 from edgestereo.export.graphs import Arrays
 
-# Narrower layers cost little, and are the heads and inputs on which accuracy hangs.
-_MIN_CHANNELS = 24
+# Narrower layers cost little, and read or write pixels and disparity themselves.
+_MIN_CHANNELS = 8
 
 
 def quantisable_convolutions(graph: onnx.ModelProto) -> list[str]:
     shapes = {each.name: each.dims for each in graph.graph.initializer}
     live = image_dependent(graph)
+    # 1x1 layers are bound by memory: quantising them too doubled the error, and saved no time.
     return [
         node.name
         for node in graph.graph.node

@@ -11,7 +11,7 @@ from edgestereo.formats.arrays import Array
 
 # On the mean gap. Where two matches tie, any rounding flips a few pixels by many px, so the
 # largest gap says little.
-TOLERANCE_PX = {"fp32": 0.005, "fp16": 0.1, "bf16": 0.6, "int8": 1.0}
+TOLERANCE_PX = {"fp32": 0.005, "fp16": 0.1, "bf16": 0.3, "int8": 0.3}
 _CONFIDENCE_TOLERANCE_PER_PX = 0.2
 
 

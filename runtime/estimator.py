@@ -7,7 +7,6 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-import cv2
 import numpy as np
 
 from edgestereo.errors import CalibrationError, InputError, ModelError
@@ -104,7 +103,7 @@ class DepthEstimator:
         inputs = {"left": framing.to_network(views[0]), "right": framing.to_network(views[1])}
         with self._lock:
             outputs = self._backend_for(framing.canvas).run(inputs)
-            if not all(cv2.checkRange(each[0])[0] for each in outputs.values()):
+            if not all(np.isfinite(each).all() for each in outputs.values()):
                 raise ModelError(
                     f"{self._model.name} gave values that are not finite in {self.precision}. "
                     "Use fp32, or export the model again."

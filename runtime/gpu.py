@@ -21,6 +21,7 @@ class Gpu(NamedTuple):
     name: str
     compute_capability: str
     cuda_driver: str  # the newest CUDA that the driver supports
+    pci_bus_id: str
 
 
 def _load_driver() -> ctypes.CDLL:
@@ -34,7 +35,7 @@ def find_gpu() -> Gpu | None:
     except OSError:
         return None
     device, major, minor, version = (ctypes.c_int() for _ in range(4))
-    name = ctypes.create_string_buffer(256)
+    name, bus = ctypes.create_string_buffer(256), ctypes.create_string_buffer(32)
     failed = (
         driver.cuInit(0)
         or driver.cuDeviceGet(ctypes.pointer(device), 0)
@@ -45,8 +46,9 @@ def find_gpu() -> Gpu | None:
     )
     if failed:
         return None
+    driver.cuDeviceGetPCIBusId(bus, len(bus), device)
     cuda = f"{version.value // 1000}.{version.value % 1000 // 10}"
-    return Gpu(name.value.decode(), f"{major.value}.{minor.value}", cuda)
+    return Gpu(name.value.decode(), f"{major.value}.{minor.value}", cuda, bus.value.decode())
 
 
 def has_nvidia_hardware() -> bool:

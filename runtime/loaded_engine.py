@@ -3,6 +3,7 @@
 import importlib
 import logging
 import weakref
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -75,6 +76,15 @@ class LoadedEngine:
             name: DeviceArray(pointer, self._state.host[name].shape, "<f4", stream, self)
             for name, pointer in pointers.items()
         }
+
+    def run_network(self) -> None:
+        with _current(self._cuda_context):
+            self._state.run_network()
+
+    def profile(self, runs: int) -> Mapping[str, float]:
+        """Each layer's milliseconds, summed over the runs."""
+        with _current(self._cuda_context):
+            return self._state.profile(runs)
 
 
 def _release(cuda_context: Any, state: "_DeviceState") -> None:
@@ -178,6 +188,24 @@ class _DeviceState:
             _checked(*self._driver.cuMemcpyDtoDAsync(target, view.pointer, byte_count, stream))
         self._enqueue(stream)
         return {name: int(each) for name, each in self._device.items() if name not in INPUT_NAMES}
+
+    def run_network(self) -> None:
+        self._use(self._stream.handle)
+        self._enqueue(self._stream.handle)
+        self._stream.synchronize()
+
+    def profile(self, runs: int) -> Mapping[str, float]:
+        trt, totals_ms = self._trt, defaultdict[str, float](float)
+
+        class Profiler(trt.IProfiler):  # type: ignore[misc,name-defined]
+            def report_layer_time(self, layer_name: str, ms: float) -> None:
+                totals_ms[layer_name] += ms
+
+        self._execution.profiler = Profiler()
+        for _ in range(runs):
+            self._require(self._execution.execute_async_v3(self._stream.handle))
+            self._stream.synchronize()
+        return dict(totals_ms)
 
     def free(self) -> None:
         try:

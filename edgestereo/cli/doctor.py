@@ -5,8 +5,9 @@ import click
 from edgestereo.cli.options import json_option
 from edgestereo.cli.terminal import build_progress, print_json, progress_bars, say
 from edgestereo.doctor.backends import BackendStatus, examine_backend
-from edgestereo.doctor.machine import Machine, describe_machine, find_problems
+from edgestereo.doctor.problems import find_problems
 from edgestereo.runtime.backends.choice import BACKENDS
+from edgestereo.runtime.machine import Machine, describe_machine
 
 
 @click.command("doctor")
@@ -41,7 +42,7 @@ def _print_machine(machine: Machine) -> None:
         f"driver for CUDA {machine.cuda_driver}"
     )
     say(f"edgestereo {machine.edgestereo}, Python {machine.python}, {machine.system}")
-    say(f"CPU:     {machine.cores} cores")
+    say(f"CPU:     {machine.cpu}, {machine.cores} cores, {' '.join(machine.cpu_features)}")
     say(f"GPU:     {gpu if machine.gpu else 'none from NVIDIA'}")
     say(f"JetPack: {machine.jetpack or 'not a Jetson'}")
     say(f"OpenCV:  {machine.opencv}, {'with' if machine.gstreamer else 'without'} GStreamer")

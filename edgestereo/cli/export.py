@@ -5,11 +5,12 @@ from typing import Any, get_args
 
 import click
 
-from edgestereo.cli.options import PATH, SIZE, choice, iters_option, json_option
+from edgestereo.cli.options import PATH, SIZE, FiniteRange, choice, iters_option, json_option
 from edgestereo.cli.terminal import build_progress, print_json, progress_bars, say
 from edgestereo.export.conversion import ExportOptions
 from edgestereo.export.models import open_model
 from edgestereo.formats.card import GraphPrecision
+from edgestereo.formats.files import check_writable
 from edgestereo.network.raft_options import RaftOptions
 from edgestereo.network.spec import Norm
 from edgestereo.runtime.batch import refuse_to_overwrite
@@ -31,7 +32,7 @@ from edgestereo.runtime.exporting import EngineOptions, Expectation, export_mode
 @click.option("--calibration-pairs", type=PATH, help="A pair folder for INT8. [default: rendered]")
 @click.option(
     "--tolerance-px",
-    type=click.FloatRange(0, min_open=True),
+    type=FiniteRange(0, min_open=True),
     help="The mean gap to allow. [default: by precision]",
 )
 @click.option(
@@ -59,6 +60,7 @@ def command(source: str, output: Path, as_json: bool, **given: Any) -> None:
     raft = RaftOptions(given["slow_fast"], given["context_norm"], given["corr_radius"])
     model = open_model(source, given["iters"], raft)
     refuse_to_overwrite([model.path], [output])
+    check_writable(output)
     options = ExportOptions(
         given["precision"], given["size"], given["calibration_pairs"], given["tolerance_px"]
     )

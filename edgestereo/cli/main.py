@@ -14,6 +14,7 @@ _MODULES = {
     "depth": "depth",
     "export": "export",
     "eval": "evaluate",
+    "bench": "bench",
     "train": "train",
     "doctor": "doctor",
 }

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -35,11 +36,21 @@ class _SizeType(click.ParamType):  # type: ignore[type-arg]
 SIZE = _SizeType()
 
 
+class FiniteRange(click.FloatRange):
+    """NaN is inside every range, as click compares it."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if not math.isfinite(number):
+            self.fail(f"{value} is not a finite number.", param, ctx)
+        return number
+
+
 def choice(*names: str) -> click.Choice[str]:
     return click.Choice(names, case_sensitive=False)
 
 
-def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -51,7 +62,7 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 iters_option = click.option("--iters", type=int, help="GRU iterations. [default: the model's]")
 # Their names are the keywords of `DepthEstimator`.
-model_options = _together(
+model_options = together(
     click.option(
         "--model",
         default=DEFAULT_MODEL,
@@ -70,7 +81,7 @@ model_options = _together(
     iters_option,
     click.option("--compiled", is_flag=True, help="Use torch.compile, on a PyTorch back end."),
 )
-rig_options = _together(
+rig_options = together(
     click.option("--calib", type=PATH, multiple=True, help="A calibration file, or its folder."),
     click.option(
         "--units", type=choice(*UNITS), help="The unit of a calibration that states none."

@@ -60,6 +60,18 @@ def write_whole(contents: Mapping[Path, bytes]) -> None:
                 unfinished.unlink()
 
 
+def check_writable(path: Path) -> None:
+    """Before a long job, so that a slip in the output's name does not cost its result."""
+    target = Path(os.path.realpath(path))
+    folder = next(parent for parent in [*target.parents, target] if parent.exists())
+    if target.is_dir():
+        raise OutputError(f"{path} is a folder. Give the name of a file.")
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        raise OutputError(
+            f"Cannot write {path}, as {folder} is no writable folder. Choose another."
+        )
+
+
 def remove_unfinished(folder: Path) -> None:
     """Clear what a killed writer left in a folder that no other process is writing to."""
     for unfinished in folder.glob(f".*{_UNFINISHED_SUFFIX}"):

@@ -6,7 +6,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from edgestereo.errors import ModelError
+from edgestereo.errors import EdgeStereoError, ModelError
+
+_PROBLEMS_SHOWN = 4
 
 
 class Record(BaseModel):
@@ -17,29 +19,34 @@ AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 
 def describe_problems(error: ValidationError) -> str:
-    """One line that names each wrong key."""
+    """One line that names the wrong keys."""
     problems = []
     for problem in error.errors():
         key = ".".join(str(part) for part in problem["loc"])
         reason = "unknown key" if problem["type"] == "extra_forbidden" else problem["msg"]
         reason = reason.removeprefix("Value error, ")
         problems.append(f"{key}: {reason}" if key else reason)
-    return "; ".join(problems)
+    more = len(problems) - _PROBLEMS_SHOWN
+    return "; ".join(problems[:_PROBLEMS_SHOWN]) + (f"; and {more} more" if more > 0 else "")
 
 
 def parse_stored(
-    kind: type[AnyRecord], stored: str | bytes | Mapping[str, Any], path: Path
+    kind: type[AnyRecord],
+    stored: str | bytes | Mapping[str, Any],
+    path: Path,
+    error: type[EdgeStereoError] = ModelError,
 ) -> AnyRecord:
-    """Read the versioned JSON that describes the model in `path`."""
+    """Read versioned JSON that came from `path`."""
     try:
         if isinstance(stored, Mapping):
             return kind.model_validate(stored)
         return kind.model_validate_json(stored)
     except ValidationError as cause:
-        if any(problem["loc"] == ("format_version",) for problem in cause.errors()):
-            raise ModelError(
+        if any(each["loc"][-1:] == ("format_version",) for each in cause.errors()):
+            raise error(
                 f"{path} has a format version that this release does not know. Upgrade edgestereo."
             ) from cause
-        raise ModelError(
-            f"The description in {path} is damaged ({describe_problems(cause)}). Copy it again."
+        raise error(
+            f"{path} is damaged, or is another kind of file ({describe_problems(cause)}). "
+            "Check the path, or copy it again."
         ) from cause

@@ -73,5 +73,5 @@ class GatedUpsampler(nn.Module):
             return (weights * steps_px[:, :, None]).sum(1) / (weights.sum(1) + self._OWN_WEIGHT)
         # On maps this large, a reduction forces a change of layout that costs more than the sums.
         each, steps = weights.split([places] * count, 1), steps_px.split([1] * count, 1)
-        moved_px = reduce(torch.add, map(torch.mul, each, steps))
-        return moved_px / (reduce(torch.add, each) + self._OWN_WEIGHT)
+        total: Tensor = reduce(torch.add, each) + self._OWN_WEIGHT
+        return torch.div(reduce(torch.add, map(torch.mul, each, steps)), total)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 from edgestereo.errors import BackendError, EdgeStereoError, ModelError
 from edgestereo.export.engine import BuildProgress
@@ -16,6 +16,12 @@ from edgestereo.runtime.device_arrays import DeviceArray
 Precision = Literal["fp32", "fp16", "bf16", "int8"]
 
 
+class LayerTime(NamedTuple):
+    name: str
+    operator: str
+    milliseconds: float
+
+
 @dataclass(frozen=True)
 class Job:
     model: Model
@@ -23,6 +29,7 @@ class Job:
     precision: Precision
     compiled: bool = False
     progress: BuildProgress | None = None
+    profiled: bool = False
 
     @property
     def graph_precision(self) -> GraphPrecision:
@@ -70,6 +77,14 @@ class Backend(ABC):
     ) -> Mapping[str, DeviceArray]:
         """Queues the work on the stream. The caller synchronises."""
         raise BackendError(f"{self.name} cannot read GPU memory. Choose a CUDA back end.")
+
+    def run_network(self, inputs: Mapping[str, Array]) -> None:
+        """For timing: run again on the last inputs, with no copy to or from a GPU, and wait."""
+        self.run(inputs)
+
+    def layer_times(self, inputs: Mapping[str, Array], runs: int) -> list[LayerTime]:
+        """Needs a new back end, made for a profiled job."""
+        raise BackendError(f"{self.name} has no profile. Use tensorrt, openvino or onnxruntime.")
 
     @abstractmethod
     def close(self) -> None: ...

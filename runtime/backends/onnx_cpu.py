@@ -1,7 +1,13 @@
 """ONNX Runtime on the CPU, which a plain install has."""
 
+import json
+import statistics
+import tempfile
+from collections import defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import onnxruntime
@@ -9,7 +15,7 @@ import onnxruntime
 from edgestereo.export.conversion import graph_at
 from edgestereo.export.graphs import SIZE_AXES, session_options
 from edgestereo.formats.arrays import Array
-from edgestereo.runtime.backends.base import Backend, Job, library_errors
+from edgestereo.runtime.backends.base import Backend, Job, LayerTime, library_errors
 
 
 def open_session(job: Job, providers: list[Any]) -> Any:
@@ -17,6 +23,9 @@ def open_session(job: Job, providers: list[Any]) -> Any:
     # With the size known, all arithmetic on shapes folds away as the graph loads.
     for name in SIZE_AXES.values():
         options.add_free_dimension_override_by_name(name, getattr(job.size, name))
+    if job.profiled:
+        options.enable_profiling = True
+        options.profile_file_prefix = str(Path(tempfile.gettempdir(), f"edgestereo-{uuid4()}"))
     graph = graph_at(job.model, job.graph_precision)
     return onnxruntime.InferenceSession(graph, options, providers, enable_fallback=0)
 
@@ -49,6 +58,21 @@ class OnnxCpuBackend(Backend):
                 self._binding.bind_cpu_input(name, values)
             self._session.run_with_iobinding(self._binding)
         return self._outputs
+
+    def layer_times(self, inputs: Mapping[str, Array], runs: int) -> list[LayerTime]:
+        for _ in range(1 + runs):
+            self.run(inputs)
+        trace = Path(self._session.end_profiling())
+        events = json.loads(trace.read_bytes())
+        trace.unlink()
+        times_us = defaultdict(list)
+        for event in events:
+            if event["name"].endswith("_kernel_time"):
+                times_us[event["name"], event["args"]["op_name"]].append(event["dur"])
+        return [
+            LayerTime(name, operator, statistics.median(each) / 1000)
+            for (name, operator), each in times_us.items()
+        ]
 
     def close(self) -> None:
         del self._binding, self._session

@@ -18,7 +18,7 @@ from edgestereo.runtime.gpu import require_gpu
 
 log = logging.getLogger(__name__)
 
-_PROVIDER = "CUDAExecutionProvider"
+_PROVIDER, _DEVICE = "CUDAExecutionProvider", "cuda"
 _REMEDY = (
     "Install its CUDA and cuDNN with: pip install 'onnxruntime-gpu[cuda,cudnn]'. "
     "For a CUDA 12 driver, take a version below 1.27."
@@ -77,6 +77,12 @@ class OnnxCudaBackend(Backend):
             bound.run()
             return {name: value.numpy() for name, value in bound.outputs.items()}
 
+    def run_network(self, inputs: Mapping[str, Array]) -> None:
+        if self._host is None:
+            self.run(inputs)
+        else:
+            self._host.run()
+
     def _replaying_session(self) -> "_BoundSession":
         try:
             bound = _BoundSession(self._job, {"enable_cuda_graph": "1"})
@@ -99,7 +105,7 @@ class OnnxCudaBackend(Backend):
                 )
             bound = self._streams[stream]
             for name, view in inputs.items():
-                bound.binding.bind_input(name, "cuda", 0, np.uint8, view.shape, view.pointer)
+                bound.binding.bind_input(name, _DEVICE, 0, np.uint8, view.shape, view.pointer)
             queue_only = onnxruntime.RunOptions()
             queue_only.add_run_config_entry("disable_synchronize_execution_providers", "1")
             bound.run(queue_only)
@@ -128,7 +134,7 @@ class _BoundSession:
     @staticmethod
     def _allocate(tensors: list[Any], dtype: type) -> dict[str, Any]:
         allocate = onnxruntime.OrtValue.ortvalue_from_shape_and_type
-        return {each.name: allocate(each.shape, dtype, "cuda", 0) for each in tensors}
+        return {each.name: allocate(each.shape, dtype, _DEVICE, 0) for each in tensors}
 
     def run(self, options: Any = None) -> None:
         self._session.run_with_iobinding(self.binding, options)

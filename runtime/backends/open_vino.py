@@ -2,11 +2,13 @@
 
 import importlib
 import sys
+import warnings
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 import cv2
+import numpy as np
 import onnx
 
 from edgestereo.errors import BackendError, needs_extra
@@ -14,7 +16,7 @@ from edgestereo.export.conversion import graph_at
 from edgestereo.export.dataflow import geometry_tensors
 from edgestereo.export.graphs import INPUT_NAMES, input_shape
 from edgestereo.formats.arrays import Array
-from edgestereo.runtime.backends.base import Backend, Job, Precision, library_errors
+from edgestereo.runtime.backends.base import Backend, Job, LayerTime, Precision, library_errors
 
 _TELEMETRY = "openvino_telemetry"
 
@@ -55,12 +57,14 @@ class OpenVinoBackend(Backend):
             graph = graph_at(job.model, job.graph_precision)
             model = _core().read_model(graph)
             model.reshape({name: list(input_shape(job.size)) for name in INPUT_NAMES})
+            _flatten_gathers(model)
             mixed = job.precision != "fp32" and _has_bf16()
             if mixed:
                 _keep_in_fp32(model, geometry_tensors(onnx.load_model_from_string(graph)))
             settings = {
                 "PERFORMANCE_HINT": "LATENCY",
                 "INFERENCE_PRECISION_HINT": "bf16" if mixed else "f32",
+                "PERF_COUNT": job.profiled,
                 "INFERENCE_NUM_THREADS": cv2.getNumberOfCPUs(),
             }
             compiled = _core().compile_model(model, "CPU", settings)
@@ -72,11 +76,47 @@ class OpenVinoBackend(Backend):
             outputs = self._request.infer(dict(inputs), share_inputs=True, share_outputs=True)
         return {name: outputs[name] for name in self._output_names}
 
+    def layer_times(self, inputs: Mapping[str, Array], runs: int) -> list[LayerTime]:
+        def totals_ms(run_count: int) -> dict[tuple[str, str], float]:
+            # Its counters are averages over every run, the slow first one included.
+            return {
+                (each.node_name, each.node_type): run_count * each.real_time.total_seconds() * 1000
+                for each in self._request.profiling_info
+            }
+
+        self.run(inputs)
+        first_ms = totals_ms(1)
+        for _ in range(runs):
+            self.run(inputs)
+        later_ms = totals_ms(1 + runs)
+        return [
+            LayerTime(*layer, max(0, total_ms - first_ms[layer]) / runs)
+            for layer, total_ms in later_ms.items()
+            if total_ms
+        ]
+
     def close(self) -> None:
         del self._request
 
 
 def _keep_in_fp32(model: Any, tensors: set[str]) -> None:
-    for node in model.get_ops():
-        if any(output.get_names() & tensors for output in node.outputs()):
-            node.get_rt_info()["precise_0"] = ""
+    # This mark is due to go in OpenVINO 2027, which the extra therefore leaves out.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        for node in model.get_ops():
+            if any(output.get_names() & tensors for output in node.outputs()):
+                node.get_rt_info()["precise_0"] = ""
+
+
+def _flatten_gathers(model: Any) -> None:
+    """OpenVINO's GatherElements is a scalar loop, while its Gather is vectorised."""
+    ops = importlib.import_module("openvino.opset13")
+    for node in model.get_ordered_ops():
+        if node.get_type_name() != "GatherElements":
+            continue
+        volume, levels = node.input_values()
+        _, _, height, width = volume.get_shape()
+        cells = np.arange(height * width, dtype=np.int32).reshape(height, width)
+        places = ops.add(ops.multiply(ops.convert(levels, np.int32), np.int32(cells.size)), cells)
+        flat = ops.gather(ops.reshape(volume, [-1], special_zero=False), places, 0)
+        node.output(0).replace(flat.output(0))

@@ -128,6 +128,11 @@ class TorchCudaBackend(TorchBackend):
             self._stream.synchronize()
         return {name: self._pinned[name].numpy() for name in self._outputs}
 
+    def run_network(self, inputs: Mapping[str, Array]) -> None:
+        with self._torch.cuda.stream(self._stream):
+            self._enqueue()
+        self._stream.synchronize()
+
     def run_on_device(
         self, inputs: Mapping[str, DeviceArray], stream: int
     ) -> Mapping[str, DeviceArray]:

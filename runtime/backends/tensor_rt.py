@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from edgestereo.export.engine import check_tensorrt_version, import_tensorrt
 from edgestereo.export.models import EngineModel, Model
 from edgestereo.formats.arrays import Array
-from edgestereo.runtime.backends.base import Backend, Job, library_errors
+from edgestereo.runtime.backends.base import Backend, Job, LayerTime, library_errors
 from edgestereo.runtime.device_arrays import DeviceArray
 from edgestereo.runtime.engines import check_engine_target, open_cached_engine, open_users_engine
 from edgestereo.runtime.gpu import require_gpu
@@ -47,6 +47,17 @@ class TensorRtBackend(Backend):
     ) -> Mapping[str, DeviceArray]:
         with library_errors(self, self._job):
             return self._engine.run_on_device(inputs, stream)
+
+    def run_network(self, inputs: Mapping[str, Array]) -> None:
+        self._engine.run_network()
+
+    def layer_times(self, inputs: Mapping[str, Array], runs: int) -> list[LayerTime]:
+        self.run(inputs)
+        # It tells only names, and a fused layer has no one operator.
+        return [
+            LayerTime(name, "Conv" if "conv" in name.lower() else "other", total_ms / runs)
+            for name, total_ms in self._engine.profile(runs).items()
+        ]
 
     def close(self) -> None:
         self._engine.close()

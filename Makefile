@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# A Jetson's OpenCV and TensorRT are the system's.
+VENV_FLAGS := $(if $(wildcard /etc/nv_tegra_release),--system-site-packages)
+
+.PHONY: demo test test-slow test-gpu lint format results
+
+demo: $(VENV)/.demo
+	$(BIN)/edgestereo demo
+
+test: lint
+	$(BIN)/pytest -m "not slow and not gpu"
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -m "slow and not gpu"
+
+test-gpu: $(VENV)/.dev
+	$(BIN)/pytest -m gpu
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+results: $(VENV)/.dev
+	$(BIN)/edgestereo bench report $(sort $(wildcard bench/results/*.json)) \
+		-o docs/results.md -o docs/images/results.png
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV_FLAGS) $(VENV)
+
+$(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Measuring speed, and comparing the results of many machines."""

@@ -1,0 +1,66 @@
+"""What to measure."""
+
+from collections.abc import Sequence
+from itertools import product
+
+from edgestereo.formats.arrays import Size
+from edgestereo.formats.records import Record
+
+KITTI_SIZE = Size(1242, 375)
+USUAL_SIZES = (KITTI_SIZE, Size(640, 480), Size(960, 576), Size(1280, 720))
+SGBM, SGBM_RANGE_PX = "sgbm", 128
+RAFT_BASELINES = ("raft-stereo-rt", "raft-stereo")
+EAGER = "torch-eager"
+_STANDARD_MODELS = ("zero-rt", "zero")
+# None is the back end's default precision.
+_STANDARD_BACKENDS = (
+    ("tensorrt", None),
+    ("tensorrt", "int8"),
+    ("onnxruntime-cuda", None),
+    ("openvino", None),
+    ("openvino", "int8"),
+    ("onnxruntime", None),
+)
+
+
+class Case(Record):
+    """None leaves a choice to the model or the back end."""
+
+    model: str
+    backend: str
+    precision: str | None = None
+    size: Size
+    iterations: int | None = None
+
+    def __str__(self) -> str:
+        iterations = self.iterations and f"{self.iterations} iterations"
+        parts = (self.model, self.backend, self.precision, self.size, iterations)
+        return " ".join(str(part) for part in parts if part)
+
+
+def plan_cases(
+    *,
+    models: Sequence[str] = (),
+    backends: Sequence[str] = (),
+    precisions: Sequence[str | None] = (),
+    sizes: Sequence[Size] = (),
+    iterations: Sequence[int | None] = (),
+    raft: bool = False,
+) -> list[Case]:
+    """Every combination, after SGBM at each size. With no arguments, the standard suite."""
+    setups: Sequence[tuple[str, str | None]] = _STANDARD_BACKENDS
+    if backends or precisions:
+        names = backends or [name for name, _ in _STANDARD_BACKENDS]
+        setups = list(product(names, precisions or [None]))
+    cases = []
+    for size in sizes or [KITTI_SIZE]:
+        cases.append(Case(model=SGBM, backend="opencv", size=size))
+        chosen = list(product(models or _STANDARD_MODELS, setups, iterations or [None]))
+        if raft:
+            chosen += product(RAFT_BASELINES, [*setups, (EAGER, None)], [None])
+        cases += [
+            Case(model=model, backend=backend, precision=precision, size=size, iterations=count)
+            for model, (backend, precision), count in chosen
+            if model != SGBM
+        ]
+    return list(dict.fromkeys(cases))

@@ -1,0 +1,68 @@
+"""Where a frame's time goes, and how large its graph is."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import closing
+
+import onnx
+
+from edgestereo.bench.records import Profile
+from edgestereo.export.conversion import graph_at
+from edgestereo.export.graphs import Arrays, fix_size
+from edgestereo.export.models import EngineModel
+from edgestereo.runtime.backends.base import Backend, Job, LayerTime
+
+_RUNS = 10
+# The first pattern that a layer's name holds gives its stage.
+_STAGES = {
+    r"/features/": "features",
+    r"/context/": "context",
+    r"/aggregator/": "aggregation",
+    r"/matcher/": "correlation",
+    r"/upsampler/": "upsampling",
+    r"/confidence/": "confidence",
+    r"/stages\.0/": "first iterations",
+    r"/stages\.1/": "fine iterations",
+}
+
+
+def stage_of(layer: LayerTime) -> str:
+    if layer.operator.startswith("Reorder"):
+        return "changes of layout"
+    found = (stage for pattern, stage in _STAGES.items() if re.search(pattern, layer.name))
+    return next(found, "input, output and unnamed")
+
+
+def graph_size(graph: onnx.ModelProto) -> tuple[int, float]:
+    """The nodes of a graph of one size, and the megabytes that they write."""
+    body = onnx.shape_inference.infer_shapes(graph, data_prop=True).graph
+    written = 0
+    for value in body.value_info:
+        tensor = value.type.tensor_type
+        element_bytes = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).itemsize
+        written += element_bytes * math.prod(side.dim_value for side in tensor.shape.dim)
+    return len(body.node), round(written / 1e6, 1)
+
+
+def _totals_ms(layers: list[LayerTime], group_of: Callable[[LayerTime], str]) -> dict[str, float]:
+    totals = defaultdict[str, float](float)
+    for layer in layers:
+        totals[group_of(layer)] += layer.milliseconds
+    return {name: round(ms, 3) for name, ms in sorted(totals.items(), key=lambda item: -item[1])}
+
+
+def profile_backend(kind: type[Backend], job: Job, inputs: Arrays) -> Profile:
+    with closing(kind(job)) as backend:
+        layers = backend.layer_times(inputs, _RUNS)
+    nodes = megabytes = None
+    if not isinstance(job.model, EngineModel):
+        graph = onnx.load_model_from_string(graph_at(job.model, job.graph_precision))
+        nodes, megabytes = graph_size(fix_size(graph, job.size))
+    return Profile(
+        nodes=nodes,
+        intermediate_mb=megabytes,
+        stage_ms=_totals_ms(layers, stage_of),
+        operator_ms=_totals_ms(layers, lambda layer: layer.operator),
+    )

@@ -1,0 +1,127 @@
+"""The stored results of a sweep."""
+
+import datetime
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import PositiveFloat
+
+from edgestereo.bench.cases import SGBM, Case
+from edgestereo.errors import InputError
+from edgestereo.formats.files import read_text
+from edgestereo.formats.records import Record, parse_stored
+from edgestereo.runtime.machine import Machine
+
+_MAX_RESULTS_MB = 50
+
+
+class Latency(Record):
+    frames: int
+    mean_ms: PositiveFloat
+    p50_ms: PositiveFloat
+    p95_ms: PositiveFloat
+    p99_ms: PositiveFloat
+
+    @classmethod
+    def of(cls, seconds: Sequence[float]) -> "Latency":
+        values_ms = 1000 * np.array(seconds)
+        p50, p95, p99 = np.percentile(values_ms, [50, 95, 99]).round(4).tolist()
+        mean = round(float(values_ms.mean()), 4)
+        return cls(frames=len(seconds), mean_ms=mean, p50_ms=p50, p95_ms=p95, p99_ms=p99)
+
+    @property
+    def fps(self) -> float:
+        return 1000 / self.mean_ms
+
+
+class Sensors(Record):
+    """Means over the timed frames. None where the device does not tell."""
+
+    watts: float | None = None
+    gpu_clock_mhz: float | None = None
+    gpu_memory_mb: float | None = None  # the most in use on the whole GPU, above its idle level
+    power_mode: str | None = None
+    throttled: bool | None = None
+
+
+class Identity(Record):
+    """What a case's open choices came to."""
+
+    name: str
+    backend: str
+    precision: str | None = None
+    iterations: int | None = None
+    sha256: str | None = None  # of the checkpoint; None where there are no trained weights
+    on_gpu: bool = False
+
+
+class Accuracy(Record):
+    pairs: int
+    epe_px: float
+    bad_percent: float
+
+
+class Profile(Record):
+    nodes: int | None  # of the ONNX graph at this size; None for an engine
+    intermediate_mb: float | None
+    stage_ms: dict[str, float]
+    operator_ms: dict[str, float]
+
+
+class Figures(Record):
+    identity: Identity
+    host: Latency  # from host images to host disparity
+    network: Latency
+    drift_percent: float  # the last quarter's median latency against the first quarter's
+    start_up_s: float
+    peak_memory_mb: float | None
+    sensors: Sensors = Sensors()
+    accuracy: dict[str, Accuracy] = {}  # noqa: RUF012
+    profile: Profile | None = None
+
+    @property
+    def joules_per_frame(self) -> float | None:
+        return self.sensors.watts and self.sensors.watts * self.host.mean_ms / 1000
+
+
+class Row(Record):
+    case: Case
+    figures: Figures | None = None
+    problem: str | None = None  # why the case did not run
+
+
+class Method(Record):
+    duration_s: float
+    warm_up_s: float
+    rounds: int
+    distinct_frames: int
+
+
+class Results(Record):
+    format_version: Literal[1] = 1
+    date: datetime.date
+    label: str | None
+    machine: Machine
+    versions: dict[str, str]
+    method: Method
+    rows: tuple[Row, ...]
+
+    def device(self, figures: Figures | None) -> str:
+        machine = self.machine
+        on_gpu = figures.identity.on_gpu if figures else machine.gpu is not None
+        name = self.label or machine.board or (on_gpu and machine.gpu) or machine.cpu
+        return name if on_gpu else f"{name}, {machine.cores} CPU cores"
+
+    def times_sgbm(self, row: Row) -> float | None:
+        """Median latency over SGBM's, at the same size in the same sweep."""
+        for other in self.rows:
+            is_baseline = (other.case.model, other.case.size) == (SGBM, row.case.size)
+            if is_baseline and row.figures and other.figures:
+                return row.figures.host.p50_ms / other.figures.host.p50_ms
+        return None
+
+
+def read_results(path: Path) -> Results:
+    return parse_stored(Results, read_text(path, _MAX_RESULTS_MB), path, InputError)

@@ -1,0 +1,150 @@
+"""The results of any number of machines as one table."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from edgestereo.bench.cases import SGBM
+from edgestereo.bench.records import Figures, Results, Row
+
+Cell = str | float | None
+TEXT_COLUMNS = ("Device", "Model", "Back end", "Precision", "Size")
+BRIEF_COLUMNS = (*TEXT_COLUMNS, "Iters", "FPS", "p50 ms", "p99 ms", "x SGBM", "W", "Notes")
+
+
+class Table(NamedTuple):
+    headings: list[str]
+    rows: list[dict[str, Cell]]
+
+    def only(self, headings: Sequence[str]) -> "Table":
+        return Table([each for each in self.headings if each in headings], self.rows)
+
+    def texts(self) -> list[list[str]]:
+        return [[_text(row.get(heading)) for heading in self.headings] for row in self.rows]
+
+
+def _text(cell: Cell) -> str:
+    if cell is None or isinstance(cell, str | int):
+        return "" if cell is None else str(cell)
+    return f"{cell:.0f}" if abs(cell) >= 100 else f"{cell:#.3g}".rstrip(".")
+
+
+def _settings(row: Row, figures: Figures) -> dict[str, Any]:
+    identity = figures.identity
+    return {
+        "weights": identity.sha256,
+        "size": row.case.size,
+        "precision": identity.precision,
+        "iterations": identity.iterations,
+    }
+
+
+def _cells(results: Results, row: Row, figures: Figures) -> dict[str, Cell]:
+    identity, sensors = figures.identity, figures.sensors
+    cells: dict[str, Cell] = {
+        "Device": results.device(figures),
+        "Model": identity.name,
+        "Back end": identity.backend,
+        "Precision": identity.precision,
+        "Size": str(row.case.size),
+        "Iters": identity.iterations,
+        "FPS": figures.host.fps,
+    }
+    for prefix, latency in {"": figures.host, "Network ": figures.network}.items():
+        cells |= {f"{prefix}p{n} ms": getattr(latency, f"p{n}_ms") for n in (50, 95, 99)}
+    cells |= {
+        "x SGBM": results.times_sgbm(row),
+        "Drift %": round(figures.drift_percent),
+        "Start-up s": figures.start_up_s,
+        "Memory MB": figures.peak_memory_mb,
+        "GPU MB": sensors.gpu_memory_mb,
+        "W": sensors.watts,
+        "J/frame": figures.joules_per_frame,
+        "GPU MHz": sensors.gpu_clock_mhz,
+        "Power mode": sensors.power_mode,
+    }
+    for name, accuracy in figures.accuracy.items():
+        cells |= {f"{name} EPE px": accuracy.epe_px, f"{name} bad %": accuracy.bad_percent}
+    return cells
+
+
+def measured_table(sweeps: Sequence[Results]) -> Table:
+    """A row is flagged where it differs from the first row of its model, in more than back end."""
+    rows, first_settings = [], dict[str, dict[str, Any]]()
+    for results in sweeps:
+        for row in results.rows:
+            if (figures := row.figures) is None:
+                continue
+            settings = _settings(row, figures)
+            first = first_settings.setdefault(figures.identity.name, settings)
+            differing = [name for name, value in settings.items() if first[name] != value]
+            notes = [f"other {', '.join(differing)}"] if differing else []
+            notes += ["untrained"] if not figures.identity.sha256 and row.case.model != SGBM else []
+            notes += ["throttled"] if figures.sensors.throttled else []
+            rows.append(_cells(results, row, figures) | {"Notes": "; ".join(notes) or None})
+    headings = dict.fromkeys(heading for row in rows for heading in row)
+    filled = [each for each in headings if any(row.get(each) is not None for row in rows)]
+    return Table(sorted(filled, key=lambda heading: heading == "Notes"), rows)
+
+
+def failed_table(sweeps: Sequence[Results]) -> Table:
+    rows: list[dict[str, Cell]] = [
+        {
+            "Device": results.device(None),
+            "Model": row.case.model,
+            "Back end": row.case.backend,
+            "Precision": row.case.precision,
+            "Size": str(row.case.size),
+            "Iters": row.case.iterations,
+            "Notes": row.problem,
+        }
+        for results in sweeps
+        for row in results.rows
+        if row.figures is None
+    ]
+    return Table([*TEXT_COLUMNS, "Notes"], rows)
+
+
+def failures_by_reason(sweeps: Sequence[Results]) -> dict[str, list[str]]:
+    cases: dict[str, list[str]] = {}
+    for results in sweeps:
+        for row in results.rows:
+            if row.figures is None:
+                cases.setdefault(row.problem or "", []).append(str(row.case))
+    return cases
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$!@])", r"\\\1", " ".join(text.split()))
+
+
+def markdown_table(table: Table) -> str:
+    rule = ["---" if each in (*TEXT_COLUMNS, "Notes") else "--:" for each in table.headings]
+    headings, *rows = ([*map(markdown_text, row)] for row in [table.headings, *table.texts()])
+    return "".join(f"| {' | '.join(row)} |\n" for row in [headings, rule, *rows])
+
+
+def as_markdown(sweeps: Sequence[Results]) -> str:
+    measured, failed = measured_table(sweeps), failed_table(sweeps)
+    parts = [markdown_table(measured)] if measured.rows else []
+    return "\n".join(parts + ([f"Not run:\n\n{markdown_table(failed)}"] if failed.rows else []))
+
+
+def _spreadsheet_cell(cell: Cell) -> Cell:
+    """A spreadsheet would run text that starts like a formula."""
+    if isinstance(cell, str):
+        return f"'{cell}" if re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
+    return cell if cell is None else round(cell, 4)
+
+
+def as_csv(sweeps: Sequence[Results]) -> str:
+    measured, failed = measured_table(sweeps), failed_table(sweeps)
+    headings = list(dict.fromkeys(measured.headings + failed.headings))
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_spreadsheet_cell, headings))
+    for row in measured.rows + failed.rows:
+        writer.writerow(_spreadsheet_cell(row.get(heading)) for heading in headings)
+    return text.getvalue()
