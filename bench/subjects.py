@@ -50,13 +50,13 @@ def open_subject(case: Case) -> Subject:
     if case.model == SGBM:
         return _Sgbm()
     if case.model in RAFT_BASELINES:
-        model = _untrained(case.model, case.iterations)
+        model = untrained_model(case.model, case.iterations)
     else:
         model = open_model(case.model, case.iterations)
     return _Eager(model, case) if case.backend == EAGER else _Estimator(model, case)
 
 
-def _untrained(preset: str, iterations: int | None) -> Model:
+def untrained_model(preset: str, iterations: int | None) -> Model:
     """The time of a network does not depend on its weights."""
     with needs_extra("train", "A RAFT-Stereo baseline"):
         import torch

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import onnx
 
 from edgestereo.errors import InputError, ModelError
-from edgestereo.export.graphs import Runner, fix_size, plain_runner
+from edgestereo.export.graphs import Runner, check_graph, fix_size, plain_runner
 from edgestereo.export.half import emulate_half, to_half
 from edgestereo.export.int8 import to_int8
-from edgestereo.export.models import CheckpointModel, Model
+from edgestereo.export.models import CheckpointModel, EngineModel, Model
 from edgestereo.export.parity import TOLERANCE_PX, Gap, measure_gap
 from edgestereo.export.samples import (
     CALIBRATION_SIZE,
@@ -53,7 +53,8 @@ def reference_runner(model: Model) -> Runner:
 
 
 def check_precision(model: Model, precision: str) -> None:
-    if model.card.precision not in ("fp32", precision):
+    convertible = model.card.precision == "fp32" and not isinstance(model, EngineModel)
+    if not convertible and precision != model.card.precision:
         raise ModelError(
             f"{model.path} is already {model.card.precision}. For {precision}, "
             "give the FP32 model or the checkpoint."
@@ -64,6 +65,7 @@ def check_size_fits(model: Model, size: Size) -> None:
     check_network_size(size)
     if (sizes := model.sizes) and not sizes.holds(size):
         raise ModelError(f"{model.path} runs at {sizes}, not {size}. Export it for that size.")
+    check_memory(model.spec, size, model.name)
 
 
 def convert(model: Model, options: ExportOptions) -> Converted:
@@ -73,8 +75,8 @@ def convert(model: Model, options: ExportOptions) -> Converted:
         raise InputError("Calibration pairs serve a change to int8 or fp16. Give --precision too.")
     if size:
         check_size_fits(model, size)
-        check_memory(model.spec, size, model.name)
     graph = model.traced if isinstance(model, CheckpointModel) else model.graph()
+    check_graph(graph, model.name)
     if precision != model.card.precision:
         log.info("Converting %s to %s", model.name, precision)
         rewrite, count = (
@@ -83,7 +85,7 @@ def convert(model: Model, options: ExportOptions) -> Converted:
         cut = model.card.size or CALIBRATION_SIZE
         graph = rewrite(graph, calibration_samples(cut, count, options.calibration_pairs))
     graph = fix_size(graph, size) if size != model.card.size and size else copy.deepcopy(graph)
-    onnx.checker.check_model(graph, full_check=True)
+    check_graph(graph, f"{model.name} in {precision}")
     samples = parity_samples(size or PARITY_SIZE, _PARITY_PAIRS)
     gap = measure_gap(plain_runner(emulate_half(graph)), reference_runner(model), samples)
     gap.check(options.tolerance_px or TOLERANCE_PX[precision], f"{model.name} in {precision}")

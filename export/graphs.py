@@ -7,6 +7,7 @@ import cv2
 import onnx
 import onnxruntime
 
+from edgestereo.errors import ModelError
 from edgestereo.formats.arrays import Array, Size
 
 OPSET = 17
@@ -20,6 +21,16 @@ Runner = Callable[[Arrays], Mapping[str, Array]]
 
 def input_shape(size: Size) -> tuple[int, int, int, int]:
     return (1, size.height, size.width, 3)
+
+
+def check_graph(graph: onnx.ModelProto, subject: str) -> None:
+    try:
+        onnx.checker.check_model(graph, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as cause:
+        reason = str(cause).strip().partition("\n")[0]
+        raise ModelError(
+            f"The graph of {subject} is not valid: {reason}. Export it again from its checkpoint."
+        ) from cause
 
 
 def simplify(graph: onnx.ModelProto) -> onnx.ModelProto:
@@ -69,7 +80,18 @@ def plain_runner(graph: onnx.ModelProto) -> Runner:
         graph.SerializeToString(), options, ["CPUExecutionProvider"]
     )
     names = [output.name for output in graph.graph.output]
-    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
+
+    def run(inputs: Arrays) -> Arrays:
+        try:
+            return dict(zip(names, session.run(names, inputs), strict=True))
+        # A value that is not finite becomes a look-up out of bounds. Its errors share no base.
+        except Exception as cause:
+            raise ModelError(
+                f"The graph fails to run, or gives values that are not finite: {cause}. "
+                "Use fp32, or export it again from its checkpoint."
+            ) from cause
+
+    return run
 
 
 def replace_nodes(graph: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> None:

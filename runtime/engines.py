@@ -79,7 +79,7 @@ def open_cached_engine(job: Job) -> LoadedEngine:
     try:
         return LoadedEngine(plan, job.size)
     except PlanRefusedError as cause:
-        log.warning("Rebuilding a cached engine that TensorRT refuses: %s", cause)
+        log.warning("Rebuilding a cached engine that TensorRT refuses: %s", str(cause))
         return LoadedEngine(entry.get(make, stale=plan), job.size)
 
 

@@ -21,7 +21,6 @@ from edgestereo.formats.files import write_whole
 from edgestereo.formats.images import read_views
 from edgestereo.formats.maps import read_disparity
 from edgestereo.formats.pixels import to_rgb_pair
-from edgestereo.network.memory import check_memory
 from edgestereo.runtime.backends.tensor_rt import TensorRtBackend
 from edgestereo.runtime.engines import make_engine, this_target
 
@@ -93,7 +92,7 @@ def export_model(
     expected_gap = None if direct else _check_source(model, options, expectation)
     graph, card, gap = convert(model, options)
     if expectation and direct:
-        check_memory(model.spec, expectation.size, model.name)
+        check_size_fits(model, expectation.size)
         tolerance_px = max(_EXPECTED_TOLERANCE_PX, TOLERANCE_PX[card.precision])
         run = plain_runner(emulate_half(graph))
         expected_gap = expectation.check(run, options.tolerance_px or tolerance_px)
@@ -107,7 +106,6 @@ def _check_source(
     if expectation is None:
         return None
     check_size_fits(model, expectation.size)
-    check_memory(model.spec, expectation.size, model.name)
     return expectation.check(
         reference_runner(model), options.tolerance_px or _EXPECTED_TOLERANCE_PX
     )

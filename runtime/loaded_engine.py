@@ -153,7 +153,7 @@ class _DeviceState:
             finally:
                 driver.cuGraphDestroy(graph)
         except BackendError as cause:
-            log.warning("Running with no CUDA graph, since its capture failed. %s", cause)
+            log.warning("Running with no CUDA graph, since its capture failed. %s", str(cause))
             return None
 
     def _use(self, stream: int) -> None:

@@ -90,7 +90,7 @@ class OnnxCudaBackend(Backend):
         except BackendError:
             raise
         except Exception as cause:
-            log.warning("Running with no CUDA graph, which ONNX Runtime refused: %s", cause)
+            log.warning("Running with no CUDA graph, which ONNX Runtime refused: %s", str(cause))
             return _BoundSession(self._job, {})
         return bound
 

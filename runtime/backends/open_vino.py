@@ -2,13 +2,11 @@
 
 import importlib
 import sys
-import warnings
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 import cv2
-import numpy as np
 import onnx
 
 from edgestereo.errors import BackendError, needs_extra
@@ -17,6 +15,11 @@ from edgestereo.export.dataflow import geometry_tensors
 from edgestereo.export.graphs import INPUT_NAMES, input_shape
 from edgestereo.formats.arrays import Array
 from edgestereo.runtime.backends.base import Backend, Job, LayerTime, Precision, library_errors
+from edgestereo.runtime.backends.open_vino_rewrites import (
+    flatten_gathers,
+    keep_in_fp32,
+    shield_concatenations,
+)
 
 _TELEMETRY = "openvino_telemetry"
 
@@ -54,13 +57,14 @@ class OpenVinoBackend(Backend):
             raise BackendError("This CPU has no bf16 instructions. Choose fp32 or int8.")
         self._job = job
         with library_errors(self, job):
-            graph = graph_at(job.model, job.graph_precision)
-            model = _core().read_model(graph)
+            graph = onnx.load_model_from_string(graph_at(job.model, job.graph_precision))
+            shield_concatenations(graph)
+            model = _core().read_model(graph.SerializeToString())
             model.reshape({name: list(input_shape(job.size)) for name in INPUT_NAMES})
-            _flatten_gathers(model)
+            flatten_gathers(model)
             mixed = job.precision != "fp32" and _has_bf16()
             if mixed:
-                _keep_in_fp32(model, geometry_tensors(onnx.load_model_from_string(graph)))
+                keep_in_fp32(model, geometry_tensors(graph))
             settings = {
                 "PERFORMANCE_HINT": "LATENCY",
                 "INFERENCE_PRECISION_HINT": "bf16" if mixed else "f32",
@@ -97,26 +101,3 @@ class OpenVinoBackend(Backend):
 
     def close(self) -> None:
         del self._request
-
-
-def _keep_in_fp32(model: Any, tensors: set[str]) -> None:
-    # This mark is due to go in OpenVINO 2027, which the extra therefore leaves out.
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
-        for node in model.get_ops():
-            if any(output.get_names() & tensors for output in node.outputs()):
-                node.get_rt_info()["precise_0"] = ""
-
-
-def _flatten_gathers(model: Any) -> None:
-    """OpenVINO's GatherElements is a scalar loop, while its Gather is vectorised."""
-    ops = importlib.import_module("openvino.opset13")
-    for node in model.get_ordered_ops():
-        if node.get_type_name() != "GatherElements":
-            continue
-        volume, levels = node.input_values()
-        _, _, height, width = volume.get_shape()
-        cells = np.arange(height * width, dtype=np.int32).reshape(height, width)
-        places = ops.add(ops.multiply(ops.convert(levels, np.int32), np.int32(cells.size)), cells)
-        flat = ops.gather(ops.reshape(volume, [-1], special_zero=False), places, 0)
-        node.output(0).replace(flat.output(0))

@@ -105,7 +105,7 @@ class TorchCudaBackend(TorchBackend):
             with self._tuned(), cuda.graph(graph, capture_error_mode="thread_local"):
                 self._outputs = self._forward()
         except RuntimeError as cause:
-            log.warning("Running with no CUDA graph, since its capture failed: %s", cause)
+            log.warning("Running with no CUDA graph, since its capture failed: %s", str(cause))
             return None
         return graph
 
