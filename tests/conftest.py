@@ -1,0 +1,95 @@
+import runpy
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+
+from edgestereo import DepthEstimator
+from edgestereo.network.checkpoint import Checkpoint, save_checkpoint
+from edgestereo.network.model import StereoNetwork
+from edgestereo.network.spec import ArchitectureSpec
+from tests import fake_device
+from tests.support import TINY_ARCHITECTURE, real_data, succeed
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("quick")
+# On small tensors, threads mostly wait for each other, above all on a busy machine.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EDGESTEREO_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("EDGESTEREO_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def data():
+    return real_data()
+
+
+@pytest.fixture(scope="session")
+def estimator():
+    with DepthEstimator("zero-rt", backend="onnxruntime") as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint(tmp_path_factory):
+    torch.manual_seed(0)
+    network = StereoNetwork(ArchitectureSpec.model_validate(TINY_ARCHITECTURE))
+    # One pass sets the running statistics, without which random weights saturate.
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+    network(*torch.randint(256, (2, 2, 64, 64, 3), dtype=torch.uint8))
+    path = tmp_path_factory.mktemp("tiny") / "tiny.safetensors"
+    save_checkpoint(path, Checkpoint(network))
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny_onnx(tiny_checkpoint):
+    succeed("export", tiny_checkpoint, "-o", path := tiny_checkpoint.with_suffix(".onnx"))
+    return path
+
+
+class RaftReference:
+    """The original's keys filled with seeded numbers, and what its own code gave for them."""
+
+    def __init__(self, folder, scratch):
+        self._folder, self._scratch = folder, scratch
+        self.state = runpy.run_path(str(folder / "make_checkpoint.py"))["seeded_state"]
+
+    def checkpoint(self, variant):
+        path = self._scratch / f"{variant}.pth"
+        if not path.exists():
+            torch.save(self.state(variant), path)
+        return path
+
+    def outputs(self, variant):
+        return np.load(self._folder / f"{variant}.npz")
+
+
+@pytest.fixture(scope="session")
+def raft(data, tmp_path_factory):
+    folder = data.parent / "reference/raft-stereo"
+    if not folder.is_dir():
+        pytest.skip("there is no reference/raft-stereo beside EDGESTEREO_TEST_DATA")
+    return RaftReference(folder, tmp_path_factory.mktemp("raft"))
+
+
+@pytest.fixture
+def device(monkeypatch):
+    """A simulated GPU. The test fails if the code misused it, or left anything on it."""
+    simulated = fake_device.install(monkeypatch)
+    yield simulated
+    simulated.check_clean()

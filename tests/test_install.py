@@ -1,0 +1,98 @@
+"""The package as users get it: outside the checkout, and with no torch."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import ROOT, save_pair
+
+pytestmark = pytest.mark.slow
+
+
+def run(*command, **options):
+    ended = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert ended.returncode == 0, ended.stdout + ended.stderr
+    return ended.stdout
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree as a new commit, so that what is tested need not be committed yet."""
+    folder = tmp_path_factory.mktemp("repository")
+    listed = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
+    weights = [str(path.relative_to(ROOT)) for path in ROOT.glob("edgestereo/weights/*.*")]
+    for name in {*filter(None, listed.split("\0")), *weights}:
+        if os.path.lexists(ROOT / name):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name, follow_symlinks=False)
+    author = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
+    for arguments in (["init"], ["add", "."], [*author, "commit", "-m", "Test"]):
+        run("git", *arguments, cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(repository, tmp_path_factory):
+    """Built from the source archive, so both are checked."""
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--outdir", folder, repository)
+    return next(folder.glob("*.whl"))
+
+
+def install_and_use(python, folder, *requirements):
+    run(python, "-m", "venv", folder / "venv")
+    programs = folder / "venv/bin"
+    run(programs / "pip", "install", "--quiet", "--no-compile", *requirements)
+    assert "torch" not in run(programs / "pip", "list").split()
+
+    def edgestereo(*arguments):
+        return run(programs / "edgestereo", *arguments, cwd=folder)
+
+    rig = "--focal-px", 500, "--baseline-m", 0.1
+    edgestereo("depth", *save_pair(folder), *rig, "-o", "out", "--format", "npy")
+    assert np.nanmedian(np.load(folder / "out/depth.npy")) == pytest.approx(5, rel=0.025)
+    return edgestereo
+
+
+def check_conversions(edgestereo):
+    for precision in ("fp16", "int8"):
+        options = "--precision", precision, "--size", "192x96", "--json"
+        report = json.loads(edgestereo("export", "zero-rt", "-o", "small.onnx", *options))
+        assert report["precision"] == precision
+        edgestereo("depth", "left.png", "right.png", "-o", "d.pfm", "--model", "small.onnx")
+
+
+def test_the_wheel_holds_the_tree(wheel, repository):
+    package, tree = repository / "edgestereo", set()
+    for folder, _, names in os.walk(package, followlinks=True):
+        tree |= {str(Path(folder, name).relative_to(repository)) for name in names}
+    packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
+    assert packed == {name for name in tree if "/bench/results/" not in name}
+
+
+def test_the_wheel_runs_depth_export_demo_and_bench(wheel, tmp_path):
+    edgestereo = install_and_use(sys.executable, tmp_path, wheel)
+    check_conversions(edgestereo)
+    assert "rendered" in edgestereo("demo")
+    options = "--size", "128x64", "--duration", 0, "--backend", "onnxruntime", "--json"
+    assert all(row["figures"] for row in json.loads(edgestereo("bench", *options))["rows"])
+
+
+def test_a_git_url_runs_depth(repository, tmp_path):
+    install_and_use(sys.executable, tmp_path, f"git+file://{repository}")
+
+
+def test_the_older_libraries_of_jetpack_6(wheel, tmp_path):
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    found = [*pyenv.glob("versions/3.10*/bin/python"), shutil.which("python3.10")]
+    if not found[0]:
+        pytest.skip("needs Python 3.10")
+    older = "numpy<2", "opencv-python-headless==4.8.*"
+    check_conversions(install_and_use(found[0], tmp_path, wheel, *older))

@@ -1,0 +1,199 @@
+import signal
+import subprocess
+import sys
+import time
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from filelock import FileLock
+
+from edgestereo import InputError, ModelError
+from edgestereo.data.scenes import ProceduralScenes
+from edgestereo.data.textures import PHOTOGRAPHS
+from edgestereo.formats.arrays import Size
+from edgestereo.network.checkpoint import load_checkpoint
+from edgestereo.network.model import StereoNetwork
+from edgestereo.network.volume import MatchLogits
+from edgestereo.training.batches import stream_batches
+from edgestereo.training.loop import train
+from edgestereo.training.losses import disparity_loss, matching_loss
+from edgestereo.training.optimizers import learning_rate_at, orthogonalised
+from edgestereo.training.recipe import BUNDLED_RECIPES, OptimizerRecipe, load_recipe
+from edgestereo.training.run_folder import load_state
+from edgestereo.training.trainer import Trainer
+from tests.support import ROOT, TINY_ARCHITECTURE, files_under
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {toml(each)}" for key, each in value.items()) + "}"
+    return "[" + ", ".join(map(toml, value)) + "]" if isinstance(value, list) else repr(value)
+
+
+TINY_RECIPE = f"""
+architecture = {toml(TINY_ARCHITECTURE)}
+steps = 12
+validations = 2
+validation_scenes = 1
+checkpoint_every_s = 0
+phases = [
+    {{width = 64, height = 64, batch = 2, max_disparity_px = 16}},
+    {{width = 96, height = 64, batch = 1, max_disparity_px = 32}},
+]
+"""
+
+
+@pytest.fixture
+def recipe_path(tmp_path):
+    (path := tmp_path / "tiny.toml").write_text(TINY_RECIPE)
+    return path
+
+
+def weights(folder):
+    return torch.cat(
+        [x.flatten() for x in load_checkpoint(folder / "model.safetensors").network.parameters()]
+    )
+
+
+def test_the_truth_carries_the_right_view_onto_the_left():
+    scenes, errors = ProceduralScenes(Size(192, 96), 48, seed=3), {-1: [], 0: [], 1: []}
+    for index in range(8):
+        left, right = scenes.views(index)
+        rows, columns = np.indices((96, 192), np.float32)
+        for offset_px, found in errors.items():
+            place = columns - left.disparity_px + offset_px, rows, cv2.INTER_LINEAR
+            visible = np.abs(cv2.remap(right.disparity_px, *place) - left.disparity_px) < 0.5
+            found.append(np.abs(cv2.remap(right.colours, *place) - left.colours)[visible].mean())
+    assert np.median(errors[0]) < 0.5 * min(np.median(errors[-1]), np.median(errors[1]))
+
+
+def test_a_mirrored_scene_keeps_its_truth_with_its_left_view():
+    scenes = ProceduralScenes(Size(96, 64), 32, seed=3)
+    assert np.array_equal(scenes[48].disparity_px, scenes.views(0)[1].disparity_px[:, ::-1])
+
+
+def test_scenes_depend_on_seed_and_index_alone_and_keep_to_their_range():
+    def scenes(seed, **options):
+        return ProceduralScenes(Size(128, 64), 32, seed=seed, **options)
+
+    assert np.array_equal(scenes(1)[5].right, scenes(1)[5].right)
+    assert not np.array_equal(scenes(1)[5].right, scenes(2)[5].right)
+    truths_px = np.array([scenes(1)[index].disparity_px for index in range(10)])
+    assert truths_px.min() >= 0
+    assert np.mean(truths_px <= 32) > 0.99
+    assert max(scenes(1, too_near_share=1)[index].disparity_px.max() for index in range(4)) > 36
+    assert not any("motorcycle" in name for name in PHOTOGRAPHS)
+
+
+def test_reading_too_far_costs_more():
+    truth_px = torch.full((1, 1, 4, 4), 30.0)
+    far, near, exact = (
+        disparity_loss(truth_px + e, truth_px, truth_px > 0, 2.5) for e in (-9, 9, 0)
+    )
+    assert (float(exact), float(near)) == pytest.approx((0, np.log(10)))
+    assert float(far) == pytest.approx(np.log(10) + 1.5 * np.log(5))
+
+
+def test_the_matching_loss_splits_between_the_two_nearest_levels():
+    chances = torch.tensor([0.1, 0.6, 0.2, 0.05, 0.025, 0.025]).view(1, 6, 1, 1).expand(1, 6, 1, 8)
+    truth_px = torch.full((1, 1, 4, 32), 11.0)
+    loss = matching_loss(MatchLogits(chances.log(), 4, 16), truth_px, torch.ones_like(truth_px), 1)
+    assert float(loss) == pytest.approx(-0.75 * np.log(0.6) - 0.25 * np.log(0.2))
+
+
+def test_muons_update_is_nearly_orthogonal_and_the_rate_rises_then_falls():
+    matrix = torch.randn(40, 8, generator=torch.Generator().manual_seed(0)) * torch.arange(1, 9)
+    assert torch.linalg.svdvals(orthogonalised(matrix)) == pytest.approx([1] * 8, abs=0.35)
+    rates = [learning_rate_at(p, OptimizerRecipe(learning_rate=1)) for p in (0, 0.05, 0.525, 1)]
+    assert rates == pytest.approx([0.02, 1, 0.5, 0])
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_steps_lower_the_loss(recipe_path, precision):
+    torch.manual_seed(0)
+    recipe = load_recipe(recipe_path).model_copy(update={"precision": precision})
+    trainer = Trainer(StereoNetwork(recipe.architecture), recipe, torch.device("cpu"))
+    batch = next(stream_batches(recipe.phases[0], 0, 0, 0))
+    losses = [trainer.step(batch, 0.05) for _ in range(30)]
+    assert losses[-1] < 0.7 * losses[0]
+
+
+def test_a_killed_run_resumes_to_the_same_weights(recipe_path, tmp_path):
+    def command(name):
+        options = ["--steps", "60", "--threads", "1", "--device", "cpu", "-o", tmp_path / name]
+        return [sys.executable, "-m", "edgestereo", "train", recipe_path, *options]
+
+    unbroken = subprocess.Popen(command("unbroken"), cwd=ROOT)
+    with subprocess.Popen(command("killed"), cwd=ROOT) as process:
+        while not (tmp_path / "killed/model.safetensors").exists() and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(signal.SIGKILL)
+    assert 0 < load_state(tmp_path / "killed").steps < 60
+    log = subprocess.run(command("killed"), cwd=ROOT, capture_output=True, text=True).stderr
+    assert unbroken.wait() == 0
+    assert all(words in log for words in ("Resuming at step", " left", "validation EPE"))
+    assert torch.equal(weights(tmp_path / "killed"), weights(tmp_path / "unbroken"))
+    assert not any("unfinished" in name for name in files_under(tmp_path))
+
+
+def test_a_budget_in_minutes_and_a_second_stage(recipe_path, tmp_path):
+    first = train(load_recipe(recipe_path, minutes=0.005), tmp_path / "a", device="cpu")
+    assert first.seconds >= 0.3
+    start = tmp_path / "a/model.safetensors"
+    train(load_recipe(recipe_path, steps=1, seed=4), tmp_path / "b", start_from=start, device="cpu")
+    stages = load_checkpoint(tmp_path / "b/model.safetensors").training
+    assert [(each.steps, each.recipe["seed"]) for each in stages] == [(first.steps, 0), (1, 4)]
+    assert 0 < (weights(tmp_path / "a") - weights(tmp_path / "b")).abs().max() < 0.01
+    with pytest.raises(InputError, match="another architecture"):
+        train(load_recipe("zero", steps=1), tmp_path / "c", start_from=start)
+
+
+def test_a_folder_is_never_trained_over(recipe_path, tmp_path):
+    recipe, folder = load_recipe(recipe_path, steps=1), tmp_path / "run"
+    train(recipe, folder, device="cpu")
+    before = weights(folder)
+    with pytest.raises(InputError, match="steps changed"):
+        train(load_recipe(recipe_path, steps=2), folder)
+    with FileLock(folder / ".lock"), pytest.raises(Exception, match="Another run"):
+        train(recipe, folder)
+    (folder / "state.pt").write_bytes((folder / "state.pt").read_bytes()[:999])
+    with pytest.raises(ModelError, match="--start-from"):
+        train(recipe, folder)
+    (folder / "state.pt").unlink()
+    with pytest.raises(InputError, match="no state"):
+        train(recipe, folder)
+    assert torch.equal(weights(folder), before)
+
+
+def test_a_run_that_diverges_keeps_its_last_sound_checkpoint(recipe_path, tmp_path):
+    recipe = load_recipe(recipe_path).model_copy(
+        update={"optimizer": OptimizerRecipe(learning_rate=1e30)}
+    )
+    with pytest.raises(ModelError, match="diverged"):
+        train(recipe, tmp_path, device="cpu")
+    assert weights(tmp_path).isfinite().all()
+
+
+@pytest.mark.parametrize("name", ["zero", "zero-rt"])
+def test_bundled_recipes_load_as_windows_saves_them(name, tmp_path):
+    saved = "\ufeff" + BUNDLED_RECIPES[name].read_text().replace("\n", "\r\n")
+    (tmp_path / "copy.toml").write_bytes(saved.encode())
+    assert load_recipe(tmp_path / "copy.toml") == load_recipe(name)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("architecture = 'zero'\nstepz = 5", "stepz: unknown key"),
+        ("architecture = 'zero'", "either steps or minutes"),
+        ("architecture = 'hero'\nsteps = 5", "not one of the presets"),
+        ("architecture = zero", "not valid TOML.*line 1"),
+        ("architecture = 'zero'\nsteps = 5\n[[phases]]\nwidth = 100", r"phases\.0\.width"),
+    ],
+)
+def test_a_wrong_recipe_names_its_key(tmp_path, text, message):
+    (tmp_path / "bad.toml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_recipe(tmp_path / "bad.toml")
