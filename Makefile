@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
+NAME ?= gpu
 BIN := $(VENV)/bin
 # A Jetson's OpenCV and TensorRT are the system's.
 VENV_FLAGS := $(if $(wildcard /etc/nv_tegra_release),--system-site-packages)
 
-.PHONY: demo test test-slow test-gpu lint format results
+.PHONY: demo test test-slow test-gpu bench-gpu lint format results
 
 demo: $(VENV)/.demo
 	$(BIN)/edgestereo demo
@@ -17,6 +18,9 @@ test-slow: $(VENV)/.dev
 
 test-gpu: $(VENV)/.dev
 	$(BIN)/pytest -m gpu
+
+bench-gpu: test-gpu
+	$(BIN)/edgestereo bench --raft --profile -o bench/results/$(NAME).json
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
