@@ -1,12 +1,12 @@
 """The paper's Figure 4: frame rate by device, and accuracy against frame rate."""
 
-import io
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from edgestereo.bench.records import Figures, Results
-from edgestereo.errors import InputError, needs_extra
+from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Size
+from edgestereo.formats.figures import drawing
 
 _PREFERRED_SET = "KITTI 2015"
 _MARKERS = "os^DvP*X"
@@ -46,22 +46,13 @@ def draw_figure(sweeps: Sequence[Results], file_format: str) -> bytes:
     colours = {name: f"C{i}" for i, name in enumerate(dict.fromkeys(each.model for each in points))}
     fastest = _fastest(points)
     scored = _fastest([point for point in points if point.figures.accuracy])
-    with needs_extra("plots", "A figure"):
-        import matplotlib
-        from matplotlib.figure import Figure
-    # A label's dollar signs are text, not mathematics.
-    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
-        height_inches = max(
-            3.6, 1.2 + 0.3 * (len(fastest) + len({each.device for each in fastest}))
-        )
-        figure = Figure(figsize=(12 if scored else 7, height_inches), layout="constrained")
+    height_inches = max(3.6, 1.2 + 0.3 * (len(fastest) + len({each.device for each in fastest})))
+    with drawing((12 if scored else 7, height_inches), file_format) as (figure, content):
         axes = figure.subplots(1, 2 if scored else 1, squeeze=False)[0]
         _draw_rates(axes[0], fastest, colours)
         axes[0].set_title(f"Frame rate at {size}, host to host")
         if scored:
             _draw_accuracy(axes[1], scored, colours)
-        content = io.BytesIO()
-        figure.savefig(content, format=file_format, dpi=110)
     return content.getvalue()
 
 

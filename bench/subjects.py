@@ -3,16 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 from edgestereo.bench.cases import EAGER, RAFT_BASELINES, SGBM, SGBM_RANGE_PX, Case
 from edgestereo.bench.profiling import profile_backend
 from edgestereo.bench.records import Identity, Profile
-from edgestereo.errors import BackendError, needs_extra
+from edgestereo.errors import BackendError
 from edgestereo.evaluation.scoring import Method, estimator_method, sgbm_method
 from edgestereo.evaluation.sgbm import make_matcher, padded_grey
 from edgestereo.export.graphs import Arrays
-from edgestereo.export.models import CheckpointModel, Model, open_model
+from edgestereo.export.models import Model, UntrainedModel, open_model
 from edgestereo.export.samples import as_inputs
 from edgestereo.formats.arrays import Image
 from edgestereo.network.memory import check_memory
@@ -23,7 +22,6 @@ from edgestereo.runtime.estimator import DepthEstimator
 from edgestereo.runtime.framing import plan_framing
 
 Call = Callable[[], object]
-_UNTRAINED = "untrained"
 
 
 class Subject(ABC):
@@ -50,22 +48,10 @@ def open_subject(case: Case) -> Subject:
     if case.model == SGBM:
         return _Sgbm()
     if case.model in RAFT_BASELINES:
-        model = untrained_model(case.model, case.iterations)
+        model: Model = UntrainedModel(case.model, PRESETS[case.model], case.iterations)
     else:
         model = open_model(case.model, case.iterations)
     return _Eager(model, case) if case.backend == EAGER else _Estimator(model, case)
-
-
-def untrained_model(preset: str, iterations: int | None) -> Model:
-    """The time of a network does not depend on its weights."""
-    with needs_extra("train", "A RAFT-Stereo baseline"):
-        import torch
-
-        from edgestereo.network.checkpoint import Checkpoint
-        from edgestereo.network.model import StereoNetwork
-    torch.manual_seed(0)
-    checkpoint = Checkpoint(StereoNetwork(PRESETS[preset]).eval())
-    return CheckpointModel(Path(preset), checkpoint, _UNTRAINED, iterations)
 
 
 def _identity(model: Model, backend: str, precision: str, *, on_gpu: bool) -> Identity:
@@ -75,7 +61,7 @@ def _identity(model: Model, backend: str, precision: str, *, on_gpu: bool) -> Id
         backend=backend,
         precision=precision,
         iterations=card.iterations,
-        sha256=None if card.source_sha256 == _UNTRAINED else card.source_sha256,
+        sha256=card.source_sha256 if model.trained else None,
         on_gpu=on_gpu,
     )
 

@@ -1,15 +1,13 @@
 """The results of any number of machines as one table."""
 
-import csv
-import io
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from edgestereo.bench.cases import SGBM
 from edgestereo.bench.records import Figures, Results, Row
+from edgestereo.formats.spreadsheet import Cell, encode_csv
 
-Cell = str | float | None
 TEXT_COLUMNS = ("Device", "Model", "Back end", "Precision", "Size")
 BRIEF_COLUMNS = (*TEXT_COLUMNS, "Iters", "FPS", "p50 ms", "p99 ms", "x SGBM", "W", "Notes")
 
@@ -132,19 +130,7 @@ def as_markdown(sweeps: Sequence[Results]) -> str:
     return "\n".join(parts + ([f"Not run:\n\n{markdown_table(failed)}"] if failed.rows else []))
 
 
-def _spreadsheet_cell(cell: Cell) -> Cell:
-    """A spreadsheet would run text that starts like a formula."""
-    if isinstance(cell, str):
-        return f"'{cell}" if re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
-    return cell if cell is None else round(cell, 4)
-
-
 def as_csv(sweeps: Sequence[Results]) -> str:
     measured, failed = measured_table(sweeps), failed_table(sweeps)
     headings = list(dict.fromkeys(measured.headings + failed.headings))
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_spreadsheet_cell, headings))
-    for row in measured.rows + failed.rows:
-        writer.writerow(_spreadsheet_cell(row.get(heading)) for heading in headings)
-    return text.getvalue()
+    return encode_csv(headings, measured.rows + failed.rows)

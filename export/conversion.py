@@ -13,7 +13,7 @@ from edgestereo.export.graphs import Runner, check_graph, fix_size, plain_runner
 from edgestereo.export.half import emulate_half, to_half
 from edgestereo.export.int8 import to_int8
 from edgestereo.export.models import CheckpointModel, EngineModel, Model
-from edgestereo.export.parity import TOLERANCE_PX, Gap, measure_gap
+from edgestereo.export.parity import Gap, measure_gap
 from edgestereo.export.samples import (
     CALIBRATION_SIZE,
     PARITY_SIZE,
@@ -88,7 +88,7 @@ def convert(model: Model, options: ExportOptions) -> Converted:
     check_graph(graph, f"{model.name} in {precision}")
     samples = parity_samples(size or PARITY_SIZE, _PARITY_PAIRS)
     gap = measure_gap(plain_runner(emulate_half(graph)), reference_runner(model), samples)
-    gap.check(options.tolerance_px or TOLERANCE_PX[precision], f"{model.name} in {precision}")
+    gap.check(options.tolerance_px or model.tolerance_px(precision), f"{model.name} in {precision}")
     return Converted(
         graph, model.card.model_copy(update={"precision": precision, "size": size}), gap
     )

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import os
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -38,6 +39,7 @@ class Model(ABC):
     """Each form gives what it can, and names the remedy for what it cannot."""
 
     card: ModelCard
+    trained = True
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -59,6 +61,10 @@ class Model(ABC):
     @abstractmethod
     def digest(self) -> str:
         """Changes whenever the graph would."""
+
+    def tolerance_px(self, precision: str) -> float:
+        """Random weights give random matches, which any rounding moves."""
+        return TOLERANCE_PX[precision] if self.trained else math.inf
 
     def graph(self) -> onnx.ModelProto:
         """Shared between callers: a rewrite works on a copy."""
@@ -114,6 +120,8 @@ class EngineModel(Model):
 
 
 class CheckpointModel(Model):
+    _simplified = True
+
     def __init__(
         self, path: Path, checkpoint: "Checkpoint", sha256: str, iterations: int | None = None
     ) -> None:
@@ -155,18 +163,45 @@ class CheckpointModel(Model):
         """Made afresh, and not yet compared with PyTorch."""
         from edgestereo.export.tracing import trace_graph
 
-        log.info("Tracing %s with %d iterations", self.name, self.card.iterations)
-        return trace_graph(self.module())
+        if self._simplified:
+            log.info("Tracing %s with %d iterations", self.name, self.card.iterations)
+        return trace_graph(self.module(), simplified=self._simplified)
 
     @cached_property
     def _graph(self) -> onnx.ModelProto:
         def make() -> bytes:
             samples = parity_samples(PARITY_SIZE, 1)
             gap = measure_gap(plain_runner(self.traced), self.module().run, samples)
-            gap.check(TOLERANCE_PX["fp32"], f"The ONNX graph of {self.name}")
+            gap.check(self.tolerance_px("fp32"), f"The ONNX graph of {self.name}")
             return bytes(self.traced.SerializeToString())
 
         return onnx.load_model_from_string(CacheEntry("graphs", self.digest).get(make))
+
+
+class UntrainedModel(CheckpointModel):
+    """Random weights, for timing: the time of a network does not depend on them.
+
+    A `hasty` one leaves the simplifying of its graph to the back end.
+    """
+
+    trained = False
+
+    def __init__(
+        self, name: str, spec: ArchitectureSpec, iterations: int | None = None, hasty: bool = False
+    ) -> None:
+        with needs_extra("train", f"Timing {name}"):
+            import torch
+
+            from edgestereo.network.checkpoint import Checkpoint
+            from edgestereo.network.model import StereoNetwork
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            checkpoint = Checkpoint(StereoNetwork(spec).eval())
+        super().__init__(Path(name), checkpoint, "hasty" if hasty else "untrained", iterations)
+        self._simplified = not hasty
+
+    def graph(self) -> onnx.ModelProto:
+        return super().graph() if self._simplified else self.traced
 
 
 def open_model(

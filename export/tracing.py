@@ -40,7 +40,7 @@ class Unrolled(nn.Module):
         return {name: each.numpy() for name, each in zip(self.output_names, maps, strict=True)}
 
 
-def trace_graph(module: Unrolled) -> onnx.ModelProto:
+def trace_graph(module: Unrolled, *, simplified: bool = True) -> onnx.ModelProto:
     views = tuple(torch.zeros(_TRACED_SHAPE, dtype=torch.uint8) for _ in INPUT_NAMES)
     content = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
@@ -56,7 +56,8 @@ def trace_graph(module: Unrolled) -> onnx.ModelProto:
             output_names=module.output_names,
             dynamic_axes=dict.fromkeys([*INPUT_NAMES, *module.output_names], SIZE_AXES),
         )
-    graph = simplify(onnx.load_model_from_string(content.getvalue()))
+    graph = onnx.load_model_from_string(content.getvalue())
+    graph = simplify(graph) if simplified else graph
     for output in graph.graph.output:
         batch, *sides = output.type.tensor_type.shape.dim
         batch.dim_value = 1

@@ -13,6 +13,7 @@ from edgestereo.formats.arrays import FloatMap
 from edgestereo.formats.images import encode_png
 from edgestereo.formats.maps import (
     KITTI_STEPS_PER_PX,
+    MAP_SUFFIXES,
     PNG_MAX_STEPS,
     encode_npy,
     encode_pfm,
@@ -22,7 +23,6 @@ from edgestereo.formats.point_cloud import encode_ply
 from edgestereo.runtime.picture import draw_picture
 from edgestereo.runtime.result import DEFAULT_MIN_CONFIDENCE, DepthResult
 
-MAP_SUFFIXES = (".pfm", ".npy", ".png")
 SUFFIXES = {
     "disparity": MAP_SUFFIXES,
     "depth": MAP_SUFFIXES,

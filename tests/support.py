@@ -75,6 +75,15 @@ def save_pair(folder, views=None):
     return save(folder / "left.png", left), save(folder / "right.png", right)
 
 
+def save_labelled_pairs(folder, count, disparity_px=10):
+    for index in range(count):
+        left, right = shifted_pair(disparity_px, seed=index)
+        save(folder / f"left/{index}.png", left)
+        save(folder / f"right/{index}.png", right)
+        (folder / "disparity").mkdir(exist_ok=True)
+        np.save(folder / f"disparity/{index}.npy", np.full(left.shape[:2], disparity_px, "f4"))
+
+
 def files_under(folder):
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
 

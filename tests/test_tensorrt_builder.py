@@ -12,12 +12,12 @@ from functools import cache
 import pytest
 
 from edgestereo import BackendError, ModelError
-from edgestereo.bench.subjects import untrained_model
 from edgestereo.export.conversion import ExportOptions, convert
 from edgestereo.export.engine import build_engine
-from edgestereo.export.models import open_model
+from edgestereo.export.models import UntrainedModel, open_model
 from edgestereo.formats.arrays import Size
 from edgestereo.formats.engine_card import SizeRange
+from edgestereo.network.presets import PRESETS
 from tests import fake_device
 from tests.support import run_python
 
@@ -36,7 +36,7 @@ def _rtx(monkeypatch):
 
 @cache
 def model_named(name):
-    return untrained_model(name, 2) if name.startswith("raft") else open_model(name)
+    return UntrainedModel(name, PRESETS[name], 2) if name.startswith("raft") else open_model(name)
 
 
 @pytest.mark.slow

@@ -8,22 +8,32 @@ import numpy as np
 import pytest
 import torch
 from filelock import FileLock
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from edgestereo import InputError, ModelError
 from edgestereo.data.scenes import ProceduralScenes
 from edgestereo.data.textures import PHOTOGRAPHS
 from edgestereo.formats.arrays import Size
 from edgestereo.network.checkpoint import load_checkpoint
-from edgestereo.network.model import StereoNetwork
 from edgestereo.network.volume import MatchLogits
+from edgestereo.training import loop
 from edgestereo.training.batches import stream_batches
-from edgestereo.training.loop import train
-from edgestereo.training.losses import disparity_loss, matching_loss
+from edgestereo.training.losses import disparity_loss, matching_loss, sequence_loss
 from edgestereo.training.optimizers import learning_rate_at, orthogonalised
+from edgestereo.training.ranks import Ranks
 from edgestereo.training.recipe import BUNDLED_RECIPES, OptimizerRecipe, load_recipe
 from edgestereo.training.run_folder import load_state
+from edgestereo.training.stereo import StereoLesson
 from edgestereo.training.trainer import Trainer
-from tests.support import ROOT, TINY_ARCHITECTURE, files_under
+from tests.support import (
+    ROOT,
+    TINY_ARCHITECTURE,
+    fail,
+    files_under,
+    save_labelled_pairs,
+    succeed,
+    succeed_json,
+)
 
 
 def toml(value):
@@ -49,6 +59,14 @@ phases = [
 def recipe_path(tmp_path):
     (path := tmp_path / "tiny.toml").write_text(TINY_RECIPE)
     return path
+
+
+CPU = Ranks(torch.device("cpu"))
+
+
+def train(recipe, folder, start_from=None, **options):
+    lesson = StereoLesson(recipe, start_from=start_from and load_checkpoint(start_from))
+    return loop.train(lesson, recipe, folder, **options)
 
 
 def weights(folder):
@@ -114,8 +132,8 @@ def test_muons_update_is_nearly_orthogonal_and_the_rate_rises_then_falls():
 def test_steps_lower_the_loss(recipe_path, precision):
     torch.manual_seed(0)
     recipe = load_recipe(recipe_path).model_copy(update={"precision": precision})
-    trainer = Trainer(StereoNetwork(recipe.architecture), recipe, torch.device("cpu"))
-    batch = next(stream_batches(recipe.phases[0], 0, 0, 0))
+    lesson = StereoLesson(recipe)
+    trainer, batch = Trainer(lesson, recipe, CPU), next(stream_batches(lesson.feed(0), CPU))
     losses = [trainer.step(batch, 0.05) for _ in range(30)]
     assert losses[-1] < 0.7 * losses[0]
 
@@ -176,7 +194,7 @@ def test_a_run_that_diverges_keeps_its_last_sound_checkpoint(recipe_path, tmp_pa
     assert weights(tmp_path).isfinite().all()
 
 
-@pytest.mark.parametrize("name", ["zero", "zero-rt"])
+@pytest.mark.parametrize("name", BUNDLED_RECIPES)
 def test_bundled_recipes_load_as_windows_saves_them(name, tmp_path):
     saved = "\ufeff" + BUNDLED_RECIPES[name].read_text().replace("\n", "\r\n")
     (tmp_path / "copy.toml").write_bytes(saved.encode())
@@ -189,6 +207,7 @@ def test_bundled_recipes_load_as_windows_saves_them(name, tmp_path):
         ("architecture = 'zero'\nstepz = 5", "stepz: unknown key"),
         ("architecture = 'zero'", "either steps or minutes"),
         ("architecture = 'hero'\nsteps = 5", "not one of the presets"),
+        ("steps = 5\n[[sources]]\nkind = 'kitty'", "not one of procedural, sceneflow"),
         ("architecture = zero", "not valid TOML.*line 1"),
         ("architecture = 'zero'\nsteps = 5\n[[phases]]\nwidth = 100", r"phases\.0\.width"),
     ],
@@ -197,3 +216,97 @@ def test_a_wrong_recipe_names_its_key(tmp_path, text, message):
     (tmp_path / "bad.toml").write_text(text)
     with pytest.raises(InputError, match=message):
         load_recipe(tmp_path / "bad.toml")
+
+
+def test_the_sequence_loss_is_raft_stereos():
+    truth_px, small = torch.zeros(1, 1, 4, 4), torch.ones(1, 1, 1, 1)
+    estimates = [small, truth_px + 4, small, truth_px - 2, truth_px + 1]
+    decay = 0.9 ** (15 / 2)
+    loss = sequence_loss(estimates, truth_px, torch.ones_like(truth_px))
+    assert float(loss) == pytest.approx(4 * decay**2 + 2 * decay + 1)
+
+
+def test_one_batch_that_is_not_finite_changes_nothing(recipe_path):
+    recipe = load_recipe(recipe_path)
+    lesson = StereoLesson(recipe)
+    trainer, (left, *rest) = Trainer(lesson, recipe, CPU), next(stream_batches(lesson.feed(0), CPU))
+    before = {name: each.clone() for name, each in lesson.network.state_dict().items()}
+    sound_loss = lesson.loss
+    lesson.loss = lambda *given: sound_loss(*given) * torch.nan
+    assert np.isnan(trainer.step([left, *rest], 0.5))
+    assert all(
+        torch.equal(each, before[name]) for name, each in lesson.network.state_dict().items()
+    )
+
+
+def test_curves_and_pictures_reach_tensorboard(recipe_path, tmp_path):
+    state = train(load_recipe(recipe_path), tmp_path, device="cpu")
+    events = EventAccumulator(str(tmp_path / "curves")).Reload()
+    assert [each.step for each in events.Scalars("training/loss")] == [10]
+    found = [each.value for each in events.Scalars("validation/epe_px")]
+    assert found == pytest.approx([each["epe_px"] for each in state.validations])
+    picture = events.Images("view, truth and estimate/0")[-1]
+    assert (picture.width, picture.height) == (3 * 384, 192)
+
+
+def test_the_papers_recipes_state_its_protocol_and_run(tmp_path):
+    a, b, c = (load_recipe(f"paper-{name}") for name in "abc")
+    assert [each.kind for each in c.sources] == [
+        *("sceneflow", "falling-things", "sintel", "nerf-stereo", "crestereo")
+    ]
+    assert (a.sources, b.sources) == (c.sources[:3], c.sources[:4])
+    assert (c.steps, c.phases[0].batch, c.iterations) == (800_000, 32, (8,))
+    assert c.architecture.iterations == 10
+    small = {"phases": [{"width": 80, "height": 64, "batch": 1}], "validation_scenes": 1}
+    recipe = load_recipe("paper-c", steps=2, sources=[{"kind": "procedural"}], **small)
+    train(recipe, tmp_path, device="cpu")
+    trained = load_checkpoint(tmp_path / "model.safetensors").network.state_dict()
+    assert all(each.eq(1).all() for name, each in trained.items() if name.endswith("running_var"))
+    assert "There is no SceneFlow" in fail("train", "paper-a", "-o", tmp_path / "x")
+
+
+def test_fine_tuning_a_bundled_model_names_and_skips_a_corrupt_pair(tmp_path):
+    save_labelled_pairs(tmp_path / "mine", count=2)
+    (tmp_path / "mine/right/1.png").write_bytes(b"not an image")
+    (recipe := tmp_path / "tune.toml").write_text(
+        "steps = 3\nvalidation_scenes = 1\nvalidations = 1\nvalidation_data = 'mine'\n"
+        "phases = [{width = 64, height = 64}]\nsources = [{kind = 'pairs', path = 'mine'}]"
+    )
+    assert "--start-from" in fail("train", recipe, "-o", tmp_path / "run")
+    result = succeed("train", recipe, "--start-from", "zero-rt", "-o", tmp_path / "run")
+    assert result.stderr.count("right/1.png") == 1
+    report = succeed_json("train", recipe, "--start-from", "zero-rt", "-o", tmp_path / "run")
+    assert report["validations"][-1]["epe_px"] < 2
+    stages = load_checkpoint(tmp_path / "run/model.safetensors").training
+    assert (len(stages) > 1, stages[-1].steps) == (True, 3)
+
+
+def test_two_ranks_train_as_one_process_does(recipe_path, tmp_path):
+    # With fixed statistics and equal weights, the mean of two half batches is the whole batch.
+    recipe_path.write_text(
+        f"architecture = {toml(TINY_ARCHITECTURE)}\nsteps = 4\nfrozen_batch_norm = true\n"
+        "validations = 1\nvalidation_scenes = 1\n"
+        "phases = [{width = 64, height = 64, max_disparity_px = 32, too_near_share = 0}]\n"
+        "loss = {coarse_matching = 0, fine_matching = 0}"
+    )
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    launch += [
+        "--rdzv-backend",
+        "c10d",
+        "--rdzv-endpoint",
+        "127.0.0.1:0",
+        "--local-addr",
+        "127.0.0.1",
+    ]
+    options = ["--device", "cpu", "--threads", "1", "-o", tmp_path / "two"]
+    command = [*launch, "-m", "edgestereo", "train", recipe_path, *options]
+    ended = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    assert (ended.stdout.count("Wrote"), ended.stderr.count("Training on 2 x cpu")) == (1, 1)
+    recipe = load_recipe(recipe_path)
+    train(recipe, tmp_path / "one", device="cpu")
+    first = torch.cat([each.flatten() for each in StereoLesson(recipe).network.parameters()])
+    moved = (weights(tmp_path / "one") - first).norm()
+    assert (weights(tmp_path / "one") - weights(tmp_path / "two")).norm() < 0.1 * moved
+    with pytest.raises(InputError, match="does not divide"):
+        Ranks(torch.device("cpu"), 0, 3).share_of(0, 4)

@@ -16,6 +16,8 @@ _MODULES = {
     "eval": "evaluate",
     "bench": "bench",
     "train": "train",
+    "search": "search",
+    "tune-iters": "tune_iters",
     "doctor": "doctor",
 }
 

@@ -75,7 +75,7 @@ def log_to_stderr(verbose: bool) -> Iterator[None]:
         logger.setLevel(logging.NOTSET)
 
 
-def progress_bars() -> Progress:
+def progress_bars(*, shown: bool = True) -> Progress:
     """They show on a terminal only, and leave nothing behind."""
     console = Console(stderr=True)
     return Progress(
@@ -86,7 +86,7 @@ def progress_bars() -> Progress:
         console=console,
         transient=True,
         redirect_stdout=False,
-        disable=not console.is_terminal,
+        disable=not (shown and console.is_terminal),
     )
 
 

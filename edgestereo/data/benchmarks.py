@@ -2,19 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from edgestereo.data.sample import StereoSample
+from edgestereo.data.sample import StereoSample, fitting, read_sample
 from edgestereo.errors import InputError
-from edgestereo.formats.arrays import Array, size_of
 from edgestereo.formats.files import read_text
-from edgestereo.formats.images import read_image, read_views
+from edgestereo.formats.images import read_image
 from edgestereo.formats.maps import read_disparity
 from edgestereo.formats.pairs import list_folder
-from edgestereo.formats.pixels import to_grey, to_rgb_pair
+from edgestereo.formats.pixels import to_grey
 from edgestereo.geometry.calibration.entries import Entries
 from edgestereo.geometry.calibration.loading import MAX_CALIBRATION_MB
 
@@ -48,21 +47,13 @@ class Scene:
     range_px: int
 
     def read(self) -> StereoSample:
-        left, right = to_rgb_pair(*read_views(self.left, self.right))
-        truth_px = self._fitting(read_disparity(self.truth), self.truth, left)
+        sample = read_sample(self.left, self.right, self.truth, read_disparity)
         if self.non_occluded is None:
-            return StereoSample(left, right, truth_px)
-        mask = self._fitting(to_grey(read_image(self.non_occluded)), self.non_occluded, left)
+            return sample
+        mask = to_grey(read_image(self.non_occluded))
+        mask = fitting(mask, self.non_occluded, sample.left, self.left)
         visible = mask > 0 if mask.dtype == np.uint16 else mask == _NON_OCCLUDED
-        return StereoSample(left, right, truth_px, visible)
-
-    def _fitting(self, values: Array, path: Path, left: Array) -> Array:
-        if size_of(values) != size_of(left):
-            raise InputError(
-                f"{path} is {size_of(values)}, but {self.left} is {size_of(left)}. "
-                "Use images and truth of one resolution."
-            )
-        return values
+        return replace(sample, non_occluded=visible)
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,10 @@
 import hashlib
 import logging
 import os
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 import platformdirs
@@ -17,10 +19,23 @@ from edgestereo.version import VERSION
 log = logging.getLogger(__name__)
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_scratch: ContextVar[str | None] = ContextVar("scratch cache", default=None)
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("EDGESTEREO_CACHE_DIR") or platformdirs.user_cache_dir("edgestereo"))
+    chosen = _scratch.get() or os.environ.get("EDGESTEREO_CACHE_DIR")
+    return Path(chosen or platformdirs.user_cache_dir("edgestereo"))
+
+
+@contextmanager
+def scratch_cache() -> Iterator[None]:
+    """For a job whose hundreds of graphs and engines will never be asked for again."""
+    with tempfile.TemporaryDirectory() as folder:
+        token = _scratch.set(folder)
+        try:
+            yield
+        finally:
+            _scratch.reset(token)
 
 
 class CacheEntry:

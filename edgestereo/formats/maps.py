@@ -11,6 +11,7 @@ from edgestereo.formats.arrays import MAX_SIDE_PX, FloatMap, Size, check_size, s
 from edgestereo.formats.files import read_file
 from edgestereo.formats.images import encode_png, read_image
 
+MAP_SUFFIXES = (".pfm", ".npy", ".png")
 KITTI_STEPS_PER_PX = 256
 PNG_MAX_STEPS = 2**16 - 1
 _MAX_MAP_MB = 12 * MAX_SIDE_PX**2 // 10**6 + 1

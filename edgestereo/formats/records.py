@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from edgestereo.errors import EdgeStereoError, ModelError
+from edgestereo.errors import EdgeStereoError, InputError, ModelError
 
 _PROBLEMS_SHOWN = 4
 
@@ -28,6 +28,14 @@ def describe_problems(error: ValidationError) -> str:
         problems.append(f"{key}: {reason}" if key else reason)
     more = len(problems) - _PROBLEMS_SHOWN
     return "; ".join(problems[:_PROBLEMS_SHOWN]) + (f"; and {more} more" if more > 0 else "")
+
+
+def parse_typed(kind: type[AnyRecord], typed: Mapping[str, Any], subject: str) -> AnyRecord:
+    """Read settings that a user typed."""
+    try:
+        return kind.model_validate(typed)
+    except ValidationError as cause:
+        raise InputError(f"Correct {subject}: {describe_problems(cause)}.") from cause
 
 
 def parse_stored(

@@ -28,6 +28,7 @@ class TrainingStage(Record):
     seconds: float
     device: str
     validation_epe_px: float | None = None
+    commit: str | None = None  # of the code, where it ran from a checkout
 
 
 class _Metadata(Record):

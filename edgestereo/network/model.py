@@ -1,6 +1,7 @@
 """The one stereo network, assembled from the parts that its spec picks."""
 
 import copy
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -60,22 +61,27 @@ class StereoNetwork(nn.Module):
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())
 
-    def with_iterations(self, iterations: int) -> "StereoNetwork":
-        """The same weights, with another count as their own."""
-        counts = zip(self.spec.stages, self.spec.stage_iterations(iterations), strict=True)
-        stages = tuple(stage.model_copy(update={"iterations": count}) for stage, count in counts)
+    def with_iterations(self, iterations: int | Sequence[int]) -> "StereoNetwork":
+        """The same weights, with other counts as their own."""
         twin = copy.copy(self)
-        twin.spec = self.spec.model_copy(update={"stages": stages})
+        twin.spec = self.spec.with_iterations(iterations)
         return twin
 
-    def trace(self, views: Tensor, iterations: int | None = None) -> Trace:
+    def trace(
+        self,
+        views: Tensor,
+        iterations: int | Sequence[int] | None = None,
+        *,
+        upsample_each: bool = False,
+    ) -> Trace:
         """Run on the output of `stack_views`, whose sides must be multiples of 32."""
         features, shared = self.features(views)
         context = self.context(views, shared)
         matches = self.matcher(features, context)
         estimates_px, hidden = [matches.start_px], None
         for stage, count in zip(self.stages, self.spec.stage_iterations(iterations), strict=True):
-            result = stage(estimates_px[-1], matches.volumes[stage.stride], context, hidden, count)
+            volume = matches.volumes[stage.stride]
+            result = stage(estimates_px[-1], volume, context, hidden, count, upsample_each)
             estimates_px += result.estimates_px
             hidden = result.hidden
         confidence_logits = self.confidence(result) if self.confidence else None

@@ -83,6 +83,28 @@ def raft_stereo(
     )
 
 
+def realtime_variant(spec: ArchitectureSpec) -> ArchitectureSpec:
+    """What RAFT-Stereo's authors do to a network of theirs: one backbone, and stride 8."""
+    (stage,), trunk = spec.stages, spec.context.trunk
+    assert trunk is not None, "the two encoders are still apart"
+    levels, head = stage.levels[:2], stage.levels[0].start
+    assert isinstance(head, DeepStartSpec), "RAFT-Stereo's GRUs start from layers of their own"
+    features = FeatureSpec(
+        trunk=trunk.model_copy(update={"stem": trunk.stem.model_copy(update={"stride": 2})}),
+        stride=8,
+        head_layers=head.layers,
+        kernel=3,
+        width=spec.features.width,
+    )
+    changes = {"stride": 8, "iterations": 7, "levels": levels, "schedule": "slow-fast"}
+    return ArchitectureSpec(
+        features=features,
+        context=ContextSpec(layers=spec.context.layers[: len(_RAFT_HALVING)]),
+        volume=spec.volume,
+        stages=(stage.model_copy(update=changes),),
+    )
+
+
 _ZERO_RT = ArchitectureSpec(
     features=FeatureSpec(
         trunk=TrunkSpec(

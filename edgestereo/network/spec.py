@@ -1,5 +1,6 @@
 """An architecture as frozen data. It needs no torch, and is stored with every set of weights."""
 
+from collections.abc import Sequence
 from itertools import accumulate
 from operator import mul
 from typing import Annotated, Literal
@@ -22,6 +23,7 @@ def _odd(kernel: int) -> int:
 Width = Annotated[int, Field(ge=2, le=1024)]
 Kernel = Annotated[int, Field(ge=1, le=9), AfterValidator(_odd)]
 Radius = Annotated[int, Field(ge=1, le=16)]
+Iterations = Annotated[int, Field(ge=1, le=MAX_ITERATIONS)]
 Norm = Literal["batch", "group", "instance", "none"]
 
 
@@ -156,7 +158,7 @@ class StageSpec(Record):
     """Iterations at one stride. GRU levels run from fine to coarse, doubling the stride."""
 
     stride: Literal[4, 8, 16]
-    iterations: int = Field(ge=1, le=MAX_ITERATIONS)
+    iterations: Iterations
     levels: tuple[GruLevelSpec, ...] = Field(min_length=1, max_length=3)
     schedule: Literal["even", "slow-fast"] = "even"
     enlarge: Literal["nearest", "aligned-bilinear"] = "nearest"
@@ -192,10 +194,18 @@ class ArchitectureSpec(Record):
         """The first stage's count, which is what `--iters` sets."""
         return self.stages[0].iterations
 
-    def stage_iterations(self, iterations: int | None = None) -> list[int]:
-        """Each stage's count when the first runs `iterations` times; the rest keep proportion."""
-        ratio = (iterations or self.iterations) / self.iterations
+    def stage_iterations(self, iterations: int | Sequence[int] | None = None) -> list[int]:
+        """Each stage's count. Where only the first's is given, the rest keep their proportion."""
+        counts = iterations if isinstance(iterations, Sequence) else [iterations or self.iterations]
+        if len(counts) == len(self.stages):
+            return list(counts)
+        ratio = counts[0] / self.iterations
         return [max(1, int(stage.iterations * ratio + 0.5)) for stage in self.stages]
+
+    def with_iterations(self, iterations: int | Sequence[int]) -> "ArchitectureSpec":
+        counts = zip(self.stages, self.stage_iterations(iterations), strict=True)
+        stages = tuple(stage.model_copy(update={"iterations": count}) for stage, count in counts)
+        return self.model_copy(update={"stages": stages})
 
     @model_validator(mode="after")
     def _parts_fit(self) -> "ArchitectureSpec":

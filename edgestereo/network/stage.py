@@ -16,7 +16,7 @@ from edgestereo.network.volume import Volume, Window
 
 
 class StageResult(NamedTuple):
-    estimates_px: list[Tensor]  # one for each iteration, then the upsampled one
+    estimates_px: list[Tensor]  # one for each iteration, and the upsampled ones
     hidden: Tensor
     context: Tensor
     motion: Tensor
@@ -74,18 +74,20 @@ class Stage(nn.Module):
         context: Pyramid,
         previous_hidden: Tensor | None,
         iterations: int,
+        upsample_each: bool,
     ) -> StageResult:
         contexts = [context[stride] for stride in self.level_strides]
         if self.handover:
             contexts[0] = self.handover(contexts[0], previous_hidden)
         hidden, biases = self.gru.start(contexts)
         estimates_px = []
-        for _ in range(iterations):
+        for left_to_do in reversed(range(iterations)):
             motion, advance = self.update(disparity_px.detach(), volume)
             hidden = self.gru(hidden, biases, motion)
             disparity_px = advance(hidden[0])
             estimates_px.append(disparity_px)
-        estimates_px.append(self.upsampler(disparity_px, hidden[0], contexts[0]))
+            if upsample_each or not left_to_do:
+                estimates_px.append(self.upsampler(disparity_px, hidden[0], contexts[0]))
         return StageResult(estimates_px, hidden[0], contexts[0], motion)
 
 

@@ -1,7 +1,8 @@
-"""Batches of procedural scenes. A step's batch depends on the recipe and the step alone."""
+"""Batches from worker processes. A step's batch depends on the recipe and the step alone."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,44 +10,51 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from edgestereo.data.sample import StereoSample
-from edgestereo.data.scenes import ProceduralScenes
-from edgestereo.formats.arrays import Size
-from edgestereo.training.recipe import PhaseRecipe
+from edgestereo.errors import InputError
+from edgestereo.training.lesson import Feed
+from edgestereo.training.ranks import Ranks
+
+log = logging.getLogger(__name__)
 
 
-class Batch(NamedTuple):
-    left: Tensor  # (B, H, W, 3) uint8
-    right: Tensor
-    truth_px: Tensor  # (B, 1, H, W) float32
+class _Drawn(NamedTuple):
+    """Faults travel as text: the loader would wrap an exception in its worker's traceback."""
 
-    def to(self, device: torch.device) -> "Batch":
-        return Batch(*(each.to(device, non_blocking=True) for each in self))
+    batch: list[Tensor]
+    skipped: list[str]
+    failure: str = ""
 
 
-def make_batch(samples: Sequence[StereoSample]) -> Batch:
-    return Batch(
-        torch.from_numpy(np.stack([sample.left for sample in samples])),
-        torch.from_numpy(np.stack([sample.right for sample in samples])),
-        torch.from_numpy(np.stack([sample.disparity_px[None] for sample in samples])),
+class _StepBatches(Dataset[_Drawn]):
+    def __init__(self, feed: Feed, ranks: Ranks) -> None:
+        self._feed, self._ranks = feed, ranks
+
+    def __getitem__(self, step: int) -> _Drawn:
+        skipped: list[str] = []
+        try:
+            indices = self._ranks.share_of(step, self._feed.batch)
+            samples = [self._feed.draw(index, skipped) for index in indices]
+        except InputError as failure:
+            return _Drawn([], [], str(failure))
+        columns = zip(*samples, strict=True)
+        return _Drawn([torch.from_numpy(np.stack(column)) for column in columns], skipped)
+
+
+def stream_batches(
+    feed: Feed, ranks: Ranks, first_step: int = 0, workers: int = 0
+) -> Iterator[list[Tensor]]:
+    loader = DataLoader(
+        _StepBatches(feed, ranks),
+        None,
+        sampler=itertools.count(first_step),
+        num_workers=workers,
+        pin_memory=ranks.device.type == "cuda",
     )
-
-
-class _StepBatches(Dataset[Batch]):
-    def __init__(self, phase: PhaseRecipe, seed: int) -> None:
-        self._batch = phase.batch
-        self._scenes = ProceduralScenes(
-            Size(phase.width, phase.height),
-            phase.max_disparity_px,
-            seed=seed,
-            too_near_share=phase.too_near_share,
-        )
-
-    def __getitem__(self, step: int) -> Batch:
-        first = step * self._batch
-        return make_batch([self._scenes[index] for index in range(first, first + self._batch)])
-
-
-def stream_batches(phase: PhaseRecipe, seed: int, first_step: int, workers: int) -> Iterator[Batch]:
-    steps = itertools.count(first_step)
-    return iter(DataLoader(_StepBatches(phase, seed), None, sampler=steps, num_workers=workers))
+    named: set[str] = set()
+    for batch, skipped, failure in loader:
+        if failure:
+            raise InputError(failure)
+        for fault in sorted(set(skipped) - named):
+            log.warning("Skipping a sample. %s", fault)
+        named.update(skipped)
+        yield [each.to(ranks.device, non_blocking=True) for each in batch]

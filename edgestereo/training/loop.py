@@ -1,28 +1,38 @@
-"""A whole training run: phases, validation, checkpoints and resuming."""
+"""A whole training run: phases, validation, checkpoints, curves and resuming."""
 
 import logging
+import math
+import subprocess
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
-import torch
+from torch.utils.tensorboard import SummaryWriter
 
 from edgestereo.errors import InputError, ModelError
-from edgestereo.network.checkpoint import (
-    Checkpoint,
-    TrainingStage,
-    load_checkpoint,
-    save_checkpoint,
-)
-from edgestereo.network.model import StereoNetwork
+from edgestereo.network.checkpoint import TrainingStage
 from edgestereo.training.batches import stream_batches
-from edgestereo.training.recipe import Recipe
-from edgestereo.training.run_folder import MODEL_NAME, RunState, load_state, locked, save_state
-from edgestereo.training.trainer import VALIDATION_BAD_PX, Trainer, pick_device
+from edgestereo.training.lesson import Lesson
+from edgestereo.training.optimizers import learning_rate_at
+from edgestereo.training.ranks import Ranks, joined_ranks
+from edgestereo.training.recipe import RunRecipe
+from edgestereo.training.run_folder import (
+    CURVES_NAME,
+    MODEL_NAME,
+    RunState,
+    load_state,
+    locked,
+    save_state,
+)
+from edgestereo.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
+
+_CURVE_EVERY_STEPS = 10
+_MAX_NON_FINITE_IN_A_ROW = 50
 
 
 @dataclass(frozen=True)
@@ -34,50 +44,53 @@ class Progress:
 
 
 def train(
-    recipe: Recipe,
+    lesson: Lesson,
+    recipe: RunRecipe,
     folder: Path,
     *,
-    start_from: Path | None = None,
     device: str = "auto",
     workers: int | None = None,
     report: Callable[[Progress], None] = lambda _: None,
 ) -> RunState:
     """Train until the budget is spent. A folder that holds this recipe's run is resumed."""
-    chosen_device = pick_device(device)
-    if workers is None:
-        workers = cv2.getNumberOfCPUs() - 1 if chosen_device.type == "cuda" else 0
-    first = _first_checkpoint(recipe, start_from)
-    with locked(folder):
-        state = _resumable_state(recipe, folder) or RunState(
-            recipe.model_dump(mode="json"),
-            earlier_stages=[stage.model_dump() for stage in first.training],
-        )
-        trainer = Trainer(first.network, recipe, chosen_device)
+    with joined_ranks(device) as ranks, ExitStack() as held:
+
+        def open_folder() -> RunState:
+            held.enter_context(locked(folder))
+            return _resumable_state(recipe, folder) or RunState(
+                recipe.model_dump(mode="json"),
+                earlier_stages=[stage.model_dump() for stage in lesson.earlier_stages],
+            )
+
+        state = ranks.from_first(open_folder)
+        trainer = Trainer(lesson, recipe, ranks)
         if state.trainer:
             trainer.load_state_dict(state.trainer)
-            log.info("Resuming at step %d", state.steps)
-        log.info("Training on %s in %s", chosen_device.type, trainer.precision)
-        _Run(recipe, folder, trainer, state).finish(workers, report)
+        if recipe.progress(state.steps, state.seconds) < 1:
+            if state.steps:
+                log.info("Resuming at step %d", state.steps)
+            log.info("Training on %s in %s", _device_name(ranks), trainer.precision)
+        curves = None
+        if ranks.rank == 0:
+            # Points past the checkpoint, which a killed run left, are hidden.
+            curves = held.enter_context(
+                SummaryWriter(folder / CURVES_NAME, purge_step=state.steps + 1)
+            )
+        if workers is None:
+            spare_cores = max(1, cv2.getNumberOfCPUs() // ranks.count - 1)
+            workers = spare_cores if ranks.device.type == "cuda" else 0
+        _Run(lesson, recipe, folder, trainer, state, ranks, curves).finish(workers, report)
     return state
 
 
-def _first_checkpoint(recipe: Recipe, start_from: Path | None) -> Checkpoint:
-    if start_from is None:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(recipe.seed)
-            return Checkpoint(StereoNetwork(recipe.architecture))
-    checkpoint = load_checkpoint(start_from)
-    if checkpoint.network.spec != recipe.architecture:
-        raise InputError(
-            f"{start_from} has another architecture than the recipe. Use the recipe that made it."
-        )
-    return checkpoint
+def _device_name(ranks: Ranks) -> str:
+    return ranks.device.type if ranks.count == 1 else f"{ranks.count} x {ranks.device.type}"
 
 
-def _resumable_state(recipe: Recipe, folder: Path) -> RunState | None:
+def _resumable_state(recipe: RunRecipe, folder: Path) -> RunState | None:
     state = load_state(folder)
     if state is not None:
-        stored = Recipe.model_validate(state.recipe)
+        stored = type(recipe).model_validate(state.recipe)
         if changed := [key for key, value in recipe if getattr(stored, key) != value]:
             raise InputError(
                 f"{folder} holds a run with another recipe ({', '.join(changed)} changed). "
@@ -86,61 +99,105 @@ def _resumable_state(recipe: Recipe, folder: Path) -> RunState | None:
     return state
 
 
+def _source_commit() -> str | None:
+    """Where the package runs from a checkout of its own."""
+    root = Path(__file__).parents[2]
+    if (root / ".git").exists():
+        with suppress(OSError, subprocess.CalledProcessError):
+            describe = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+            return subprocess.check_output(describe, cwd=root, text=True).strip()
+    return None
+
+
+@dataclass
 class _Run:
-    def __init__(self, recipe: Recipe, folder: Path, trainer: Trainer, state: RunState) -> None:
-        self._recipe, self._folder, self._trainer, self._state = recipe, folder, trainer, state
+    lesson: Lesson
+    recipe: RunRecipe
+    folder: Path
+    trainer: Trainer
+    state: RunState
+    ranks: Ranks
+    curves: SummaryWriter | None  # the first rank's
+
+    def __post_init__(self) -> None:
+        self._commit = _source_commit()
+        self._saved_at = self._counted_to = time.monotonic()
+        self._non_finite_in_a_row = 0
 
     @property
     def _share(self) -> float:
-        return min(1.0, self._recipe.progress(self._state.steps, self._state.seconds))
+        return self.recipe.progress(self.state.steps, self.state.seconds)
 
     def finish(self, workers: int, report: Callable[[Progress], None]) -> None:
-        recipe, state = self._recipe, self._state
-        saved_at = counted_to = time.monotonic()
+        lesson, state = self.lesson, self.state
         while self._share < 1:
-            phase = recipe.phase_at(self._share)
-            batches = stream_batches(phase, recipe.seed, state.steps, workers)
-            while self._share < 1 and recipe.phase_at(self._share) is phase:
+            phase = lesson.phase_at(self._share)
+            batches = stream_batches(lesson.feed(phase), self.ranks, state.steps, workers)
+            while self._share < 1 and lesson.phase_at(self._share) == phase:
                 before = self._share
-                loss = self._trainer.step(next(batches), before)
-                now = time.monotonic()
-                state.steps, state.seconds = state.steps + 1, state.seconds + now - counted_to
-                counted_to = now
-                if int(self._share * recipe.validations) > int(before * recipe.validations):
-                    self._validate()
-                if self._share < 1 and now - saved_at >= recipe.checkpoint_every_s:
-                    self._save()
-                    saved_at = now
-                seconds_left = state.seconds * (1 / self._share - 1)
-                report(Progress(self._share, state.steps, loss, seconds_left))
-        self._save()
+                loss = self.trainer.step(next(batches), before)
+                state.steps += 1
+                # One clock for all, or the ranks would disagree on the rate and the end.
+                state.seconds = self.ranks.from_first(lambda: self._after_step(before, loss))  # noqa: B023
+                report(Progress(self._share, state.steps, loss, self._seconds_left))
+        self.ranks.from_first(self._save)
+
+    @property
+    def _seconds_left(self) -> float:
+        return self.state.seconds * (1 / self._share - 1)
+
+    def _after_step(self, before: float, loss: float) -> float:
+        recipe, state, now = self.recipe, self.state, time.monotonic()
+        state.seconds += now - self._counted_to
+        self._counted_to = now
+        self._non_finite_in_a_row = 0 if math.isfinite(loss) else self._non_finite_in_a_row + 1
+        if self._non_finite_in_a_row == _MAX_NON_FINITE_IN_A_ROW:
+            raise self._diverged()
+        if self.curves and state.steps % _CURVE_EVERY_STEPS == 0:
+            self.curves.add_scalar("training/loss", loss, state.steps)
+            rate = learning_rate_at(before, recipe.optimizer)
+            self.curves.add_scalar("training/learning rate", rate, state.steps)
+        if int(self._share * recipe.validations) > int(before * recipe.validations):
+            self._validate()
+        due = self._share < 1 and now - self._saved_at >= recipe.checkpoint_every_s
+        if due and not self._non_finite_in_a_row:
+            self._save()
+            self._saved_at = now
+        return state.seconds
 
     def _validate(self) -> None:
-        errors, state = self._trainer.validate(), self._state
-        state.validations.append(
-            {"steps": state.steps, "epe_px": errors.epe_px, "bad_percent": errors.bad_percent}
-        )
-        log.info(
-            "Step %d: validation EPE %.2f px, %.1f%% off by more than %g px",
-            *(state.steps, errors.epe_px, errors.bad_percent, VALIDATION_BAD_PX),
+        steps = self.state.steps
+        figures, summary, pictures = self.lesson.validate(self.ranks.device)
+        self.state.validations.append({"steps": steps, **figures})
+        log.info("Step %d: validation %s", steps, summary)
+        if self.curves:
+            for name, value in figures.items():
+                self.curves.add_scalar(f"validation/{name}", value, steps)
+            for name, picture in pictures.items():
+                self.curves.add_image(name, picture, steps, dataformats="HWC")
+
+    def _diverged(self) -> ModelError:
+        return ModelError(
+            f"Training diverged by step {self.state.steps}; {self.folder} keeps its last sound "
+            "checkpoint. Lower the recipe's learning rate, or set its precision to fp32."
         )
 
     def _save(self) -> None:
-        state, network = self._state, self._trainer.network
-        if not all(each.isfinite().all() for each in network.state_dict().values()):
-            raise ModelError(
-                f"Training diverged by step {state.steps}; {self._folder} keeps its last sound "
-                "checkpoint. Lower the recipe's learning rate, or set its precision to fp32."
-            )
+        state, tensors = self.state, self.trainer.network.state_dict().values()
+        figures = state.validations[-1] if state.validations else {}
+        sound = all(each.isfinite().all() for each in tensors)
+        if self._non_finite_in_a_row or not sound or not all(map(math.isfinite, figures.values())):
+            raise self._diverged()
         stage = TrainingStage(
             recipe={key: value for key, value in state.recipe.items() if key != "architecture"},
             steps=state.steps,
             seconds=round(state.seconds, 1),
-            device=f"{self._trainer.device.type} {self._trainer.precision}",
-            validation_epe_px=state.validations[-1]["epe_px"] if state.validations else None,
+            device=f"{_device_name(self.ranks)} {self.trainer.precision}",
+            validation_epe_px=figures.get("epe_px"),
+            commit=self._commit,
         )
         earlier = tuple(TrainingStage.model_validate(each) for each in state.earlier_stages)
         # The state goes first: a model with no state beside it is never trained over.
-        state.trainer = self._trainer.state_dict()
-        save_state(self._folder, state)
-        save_checkpoint(self._folder / MODEL_NAME, Checkpoint(network, (*earlier, stage)))
+        state.trainer = self.trainer.state_dict()
+        save_state(self.folder, state)
+        self.lesson.save(self.folder / MODEL_NAME, (*earlier, stage))

@@ -12,6 +12,8 @@ from edgestereo.training.recipe import LossRecipe
 
 # Confidence is taught to be 1 for an error up to the first, and 0 from the second.
 _TRUSTED_PX, _WRONG_PX = 1.0, 3.0
+# RAFT-Stereo's: the first estimate weighs this much beside the last, whatever their number.
+_FIRST_ESTIMATE_WEIGHT, _MAX_TRUTH_PX = 0.9**15, 700
 
 
 class Losses(NamedTuple):
@@ -42,6 +44,14 @@ def disparity_loss(estimate_px: Tensor, truth_px: Tensor, usable: Tensor, too_fa
     return _weighted_mean(cost, cell_samples(usable, stride))
 
 
+def sequence_loss(estimates_px: list[Tensor], truth_px: Tensor, usable: Tensor) -> Tensor:
+    """RAFT-Stereo's L1 loss over the full-size estimates, later ones weighing more."""
+    full = [each for each in estimates_px if each.shape == truth_px.shape]
+    decay = _FIRST_ESTIMATE_WEIGHT ** (1 / max(1, len(full) - 1))
+    errors_px = [_weighted_mean((each.float() - truth_px).abs(), usable) for each in full]
+    return torch.stack([decay**age * each for age, each in enumerate(errors_px[::-1])]).sum()
+
+
 def matching_loss(match: MatchLogits, truth_px: Tensor, usable: Tensor, nearer: float) -> Tensor:
     """The negative log-likelihood of the true level, split between its two nearest."""
     stride = truth_px.shape[3] // match.logits.shape[3]
@@ -60,13 +70,16 @@ def compute_losses(trace: Trace, truth_px: Tensor, recipe: LossRecipe) -> Losses
     known = truth_px.isfinite()
     truth_px = torch.where(known, truth_px, 0).clamp(min=0)
     range_px = trace.match_logits[0].max_disparity_px if trace.match_logits else torch.inf
-    usable = (known & (truth_px <= range_px)).float()
+    usable = (known & (truth_px <= range_px) & (truth_px < _MAX_TRUTH_PX)).float()
     *earlier, output_px = trace.estimates_px
 
-    disparity = disparity_loss(output_px, truth_px, usable, recipe.too_far_cost)
-    for estimate_px in earlier:
-        loss = disparity_loss(estimate_px, truth_px, usable, recipe.too_far_cost)
-        disparity = disparity + recipe.earlier_estimates * loss
+    if recipe.kind == "sequence":
+        disparity = sequence_loss(trace.estimates_px, truth_px, usable)
+    else:
+        disparity = disparity_loss(output_px, truth_px, usable, recipe.too_far_cost)
+        for estimate_px in earlier:
+            loss = disparity_loss(estimate_px, truth_px, usable, recipe.too_far_cost)
+            disparity = disparity + recipe.earlier_estimates * loss
 
     matching = confidence = truth_px.new_zeros(())
     if trace.match_logits:

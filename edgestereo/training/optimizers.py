@@ -49,17 +49,22 @@ class Muon(Optimizer):
             weight.sub_(update.reshape(weight.shape), alpha=rate)
 
 
-def make_optimizers(network: nn.Module, recipe: OptimizerRecipe) -> list[Optimizer]:
-    matrices = [each for each in network.parameters() if each.ndim > 1]
-    others = [each for each in network.parameters() if each.ndim <= 1]
-    return [
-        Muon(matrices, recipe),
-        AdamW(others, recipe.learning_rate, betas=(0.9, 0.99), weight_decay=0, fused=True),
-    ]
+def make_optimizers(network: nn.Module, recipe: OptimizerRecipe) -> dict[str, Optimizer]:
+    weights, rate = list(network.parameters()), recipe.learning_rate
+    if recipe.kind == "adamw":
+        betas = recipe.momentum, 0.999
+        return {"adamw": AdamW(weights, rate, betas, weight_decay=recipe.weight_decay)}
+    others = [each for each in weights if each.ndim <= 1]
+    return {
+        "muon": Muon([each for each in weights if each.ndim > 1], recipe),
+        "adamw": AdamW(others, rate, betas=(0.9, 0.99), weight_decay=0, fused=True),
+    }
 
 
 def learning_rate_at(progress: float, recipe: OptimizerRecipe) -> float:
     """A linear rise over the warm-up, then a linear fall to zero at a progress of 1."""
+    if recipe.schedule == "constant":
+        return recipe.learning_rate
     rise = 0.02 + progress / recipe.warm_up_share
     fall = (1 - progress) / (1 - recipe.warm_up_share)
     return recipe.learning_rate * max(0.0, min(rise, fall, 1.0))

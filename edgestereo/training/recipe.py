@@ -1,28 +1,59 @@
 """A training run, as a TOML file states it."""
 
-import sys
 from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from edgestereo.data.training_sets import TRAINING_SETS
 from edgestereo.errors import InputError
-from edgestereo.formats.files import read_text
-from edgestereo.formats.records import Record, describe_problems
+from edgestereo.formats.records import Record, parse_typed
+from edgestereo.formats.settings import read_toml
+from edgestereo.network.architecture_file import ArchitectureFile, read_architecture_file
 from edgestereo.network.presets import PRESETS
-from edgestereo.network.spec import SIZE_MULTIPLE_PX, ArchitectureSpec
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from edgestereo.network.spec import ArchitectureSpec, Iterations
 
 BUNDLED_RECIPES = {path.stem: path for path in sorted(Path(__file__).parent.glob("recipes/*.toml"))}
-_MAX_RECIPE_MB = 1
+PROCEDURAL = "procedural"
+# What an architecture file is trained with, when no recipe is named.
+_GENERAL_RECIPE = "procedural"
 
-Side = Annotated[int, Field(ge=64, le=2048, multiple_of=SIZE_MULTIPLE_PX)]
+Side = Annotated[int, Field(ge=64, le=2048, multiple_of=16)]
 Weight = Annotated[float, Field(ge=0)]
+
+
+class OptimizerRecipe(Record):
+    kind: Literal["muon", "adamw"] = "muon"
+    learning_rate: float = Field(4e-3, gt=0)
+    schedule: Literal["linear", "constant"] = "linear"
+    momentum: float = Field(0.9, ge=0, lt=1)
+    weight_decay: Weight = 0.05
+    warm_up_share: float = Field(0.05, gt=0, lt=1)
+    max_gradient_norm: float = Field(1.0, gt=0)
+
+
+class RunRecipe(Record):
+    """What the loop needs, whatever the network."""
+
+    seed: int = Field(0, ge=0, lt=2**32)
+    steps: int | None = Field(None, ge=1)
+    minutes: float | None = Field(None, gt=0)
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    validations: int = Field(10, ge=1)
+    checkpoint_every_s: float = Field(60, ge=0)
+    frozen_batch_norm: bool = False
+    optimizer: OptimizerRecipe = OptimizerRecipe()
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> "RunRecipe":
+        if (self.steps is None) == (self.minutes is None):
+            raise ValueError("give either steps or minutes as the budget")
+        return self
+
+    def progress(self, steps: int, seconds: float) -> float:
+        """The share of the budget that is spent."""
+        return min(1, steps / self.steps if self.steps else seconds / (60 * (self.minutes or 0)))
 
 
 class PhaseRecipe(Record):
@@ -36,15 +67,21 @@ class PhaseRecipe(Record):
     too_near_share: float = Field(0.08, ge=0, le=1)
 
 
-class OptimizerRecipe(Record):
-    learning_rate: float = Field(4e-3, gt=0)
-    momentum: float = Field(0.9, ge=0, lt=1)
-    weight_decay: Weight = 0.05
-    warm_up_share: float = Field(0.05, gt=0, lt=1)
-    max_gradient_norm: float = Field(1.0, gt=0)
+class SourceRecipe(Record):
+    kind: str
+    path: str = "."
+    weight: float = Field(1.0, gt=0)
+
+    @field_validator("kind")
+    @classmethod
+    def _known(cls, kind: str) -> str:
+        if kind not in (kinds := [PROCEDURAL, *TRAINING_SETS]):
+            raise ValueError(f"{kind!r} is not one of {', '.join(kinds)}")
+        return kind
 
 
 class LossRecipe(Record):
+    kind: Literal["log", "sequence"] = "log"
     earlier_estimates: Weight = 0.3
     coarse_matching: Weight = 1.0
     fine_matching: Weight = 0.3
@@ -52,55 +89,55 @@ class LossRecipe(Record):
     too_far_cost: float = Field(2.5, ge=1)
 
 
-class Recipe(Record):
-    architecture: ArchitectureSpec
-    seed: int = Field(0, ge=0, lt=2**32)
-    steps: int | None = Field(None, ge=1)
-    minutes: float | None = Field(None, gt=0)
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    validations: int = Field(10, ge=1)
+class Recipe(RunRecipe):
+    architecture: ArchitectureSpec | None = None  # None takes that of the first weights
+    iterations: tuple[Iterations, ...] | None = Field(None, min_length=1)
+    validation_data: str | None = None
     validation_scenes: int = Field(48, ge=1, le=10_000)
-    checkpoint_every_s: float = Field(60, ge=0)
     phases: tuple[PhaseRecipe, ...] = Field((PhaseRecipe(),), min_length=1)
-    optimizer: OptimizerRecipe = OptimizerRecipe()
+    sources: tuple[SourceRecipe, ...] = Field((SourceRecipe(kind=PROCEDURAL),), min_length=1)
     loss: LossRecipe = LossRecipe()
 
-    @field_validator("architecture", mode="before")
+    @field_validator("iterations", mode="before")
     @classmethod
-    def _look_up_preset(cls, value: Any) -> Any:
-        if isinstance(value, str) and value not in PRESETS:
-            raise ValueError(f"{value!r} is not one of the presets {', '.join(PRESETS)}")
-        return PRESETS[value] if isinstance(value, str) else value
+    def _one_stage(cls, value: Any) -> Any:
+        return [value] if isinstance(value, int) else value
 
-    @model_validator(mode="after")
-    def _one_budget(self) -> "Recipe":
-        if (self.steps is None) == (self.minutes is None):
-            raise ValueError("give either steps or minutes as the budget")
-        return self
-
-    def progress(self, steps: int, seconds: float) -> float:
-        """The share of the budget that is spent."""
-        return steps / self.steps if self.steps else seconds / (60 * (self.minutes or 0))
-
-    def phase_at(self, progress: float) -> PhaseRecipe:
+    def phase_at(self, progress: float) -> int:
         ends = list(accumulate(phase.share for phase in self.phases))
-        return self.phases[sum(progress * ends[-1] >= end for end in ends[:-1])]
+        return sum(progress * ends[-1] >= end for end in ends[:-1])
 
 
-def load_recipe(source: str | Path, **overrides: float | None) -> Recipe:
-    """Read a TOML file or a bundled recipe. An overriding budget replaces the file's."""
+def find_architecture(source: str, folder: Path = Path()) -> ArchitectureFile:
+    if source in PRESETS:
+        return ArchitectureFile(architecture=PRESETS[source])
+    if not source.lower().endswith(".json"):
+        raise InputError(
+            f"The architecture {source!r} is not one of the presets {', '.join(PRESETS)}. "
+            "Give one of them, or a search's best.json."
+        )
+    return read_architecture_file(folder / source)
+
+
+def with_overrides(stated: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """An overriding budget replaces the file's, in either unit."""
+    given = {key: value for key, value in overrides.items() if value is not None}
+    budget = {"steps": None, "minutes": None} if given.keys() & {"steps", "minutes"} else {}
+    return stated | budget | given
+
+
+def load_recipe(source: str | Path, architecture: str | None = None, **overrides: Any) -> Recipe:
+    """Read a TOML file or a bundled recipe. An architecture file stands for the general recipe."""
+    if Path(source).suffix.lower() == ".json":
+        source, architecture = _GENERAL_RECIPE, architecture or str(source)
     path = BUNDLED_RECIPES.get(str(source), Path(source))
     if not path.exists():
         raise InputError(
             f"There is no recipe {source}. Give a TOML file or one of {', '.join(BUNDLED_RECIPES)}."
         )
-    given: dict[str, float | None]
-    given = {key: value for key, value in overrides.items() if value is not None}
-    if given.keys() & {"steps", "minutes"}:
-        given = {"steps": None, "minutes": None} | given
-    try:
-        return Recipe.model_validate(tomllib.loads(read_text(path, _MAX_RECIPE_MB)) | given)
-    except tomllib.TOMLDecodeError as cause:
-        raise InputError(f"{path} is not valid TOML: {cause}. Correct that line.") from cause
-    except ValidationError as cause:
-        raise InputError(f"Correct the recipe {path}: {describe_problems(cause)}.") from cause
+    stated = read_toml(path)
+    if isinstance(named := architecture or stated.get("architecture"), str):
+        found = find_architecture(named, Path() if architecture else path.parent)
+        stated = {"iterations": found.training_iterations} | stated
+        stated["architecture"] = found.architecture
+    return parse_typed(Recipe, with_overrides(stated, overrides), f"the recipe {path}")

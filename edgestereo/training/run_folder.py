@@ -14,8 +14,12 @@ from filelock import FileLock, Timeout
 from edgestereo.errors import InputError, ModelError, OutputError
 from edgestereo.formats.files import remove_unfinished, write_whole
 
-MODEL_NAME, STATE_NAME = "model.safetensors", "state.pt"
+MODEL_NAME, STATE_NAME, CURVES_NAME = "model.safetensors", "state.pt", "curves"
 _FORMAT_VERSION = 1
+
+
+class FolderBusyError(OutputError):
+    """Another process is training there."""
 
 
 @dataclass
@@ -36,7 +40,7 @@ def locked(folder: Path) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=False)
     except Timeout as cause:
-        raise OutputError(
+        raise FolderBusyError(
             f"Another run is training in {folder}. Stop it, or choose another folder."
         ) from cause
     except OSError as cause:

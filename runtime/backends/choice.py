@@ -62,7 +62,7 @@ def _candidates(model: Model) -> list[type[Backend]]:
     if isinstance(model, EngineModel):
         return [TensorRtBackend]
     # A bundled model with other iterations is a checkpoint too, but should stay as fast.
-    if isinstance(model, CheckpointModel) and not is_bundled(model.path):
+    if isinstance(model, CheckpointModel) and model.trained and not is_bundled(model.path):
         return _FOR_CHECKPOINTS + _FOR_GRAPHS
     return _FOR_GRAPHS
 

@@ -1,0 +1,1 @@
+"""Zero-shot architecture search, and the tuning of iteration counts."""

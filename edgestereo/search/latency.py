@@ -1,0 +1,41 @@
+"""The measured time of an architecture, which does not depend on its weights."""
+
+import time
+import timeit
+from contextlib import closing
+
+from edgestereo.export.models import UntrainedModel
+from edgestereo.export.samples import parity_samples
+from edgestereo.formats.arrays import Size
+from edgestereo.network.memory import check_memory
+from edgestereo.network.padding import padded_size
+from edgestereo.network.spec import ArchitectureSpec
+from edgestereo.runtime.backends.base import Job
+from edgestereo.runtime.backends.choice import choose_backend
+from edgestereo.runtime.machine import describe_machine
+from edgestereo.search.settings import Timing
+
+_MIN_RUNS, _MIN_SECONDS = 5, 0.25
+
+
+def plan_timing(spec: ArchitectureSpec, backend: str, precision: str | None, size: Size) -> Timing:
+    kind, chosen = choose_backend(UntrainedModel("a candidate", spec), backend, precision)
+    machine = describe_machine()
+    cpu = f"{machine.cpu}, {machine.cores} core{'s' * (machine.cores > 1)}"
+    device = machine.gpu if kind.on_gpu and machine.gpu else cpu
+    return Timing(backend=kind.name, precision=chosen, size=size, device=device)
+
+
+def measure_latency_ms(spec: ArchitectureSpec, timing: Timing) -> float:
+    """The fastest of several runs, since warming up and other programs only ever add time."""
+    model, size = UntrainedModel("a candidate", spec, hasty=True), padded_size(timing.size)
+    check_memory(spec, size, model.name)
+    kind, precision = choose_backend(model, timing.backend, timing.precision)
+    inputs = next(parity_samples(size, 1))
+    seconds: list[float] = []
+    with closing(kind(Job(model, size, precision))) as backend:
+        backend.run(inputs)
+        deadline = time.perf_counter() + _MIN_SECONDS
+        while len(seconds) < _MIN_RUNS or time.perf_counter() < deadline:
+            seconds.append(timeit.timeit(lambda: backend.run_network(inputs), number=1))
+    return round(1000 * min(seconds), 3)

@@ -1,0 +1,48 @@
+"""What the loop needs to know about a network and its data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from edgestereo.formats.arrays import Array, Image
+from edgestereo.network.checkpoint import TrainingStage
+
+
+class Feed(NamedTuple):
+    batch: int
+    # From an index to one sample's arrays. It adds the faults of what it skips to the list.
+    draw: Callable[[int, list[str]], Sequence[Array]]
+
+
+class Validation(NamedTuple):
+    figures: dict[str, float]
+    summary: str
+    pictures: dict[str, Image]
+
+
+class Lesson(ABC):
+    network: nn.Module
+    earlier_stages: tuple[TrainingStage, ...] = ()
+
+    def phase_at(self, progress: float) -> int:
+        return 0
+
+    @abstractmethod
+    def feed(self, phase: int) -> Feed: ...
+
+    @abstractmethod
+    def predict(self, batch: Sequence[Tensor], phase: int) -> Any:
+        """It runs in mixed precision, and `loss` does not."""
+
+    @abstractmethod
+    def loss(self, prediction: Any, batch: Sequence[Tensor]) -> Tensor: ...
+
+    @abstractmethod
+    def validate(self, device: torch.device) -> Validation: ...
+
+    @abstractmethod
+    def save(self, path: Path, stages: tuple[TrainingStage, ...]) -> None: ...

@@ -1,0 +1,114 @@
+"""Teaching a stereo network."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from edgestereo.data.mixture import Mixture
+from edgestereo.data.scenes import ProceduralScenes
+from edgestereo.data.training_sets import TRAINING_SETS
+from edgestereo.errors import InputError
+from edgestereo.formats.arrays import Array, Size
+from edgestereo.network.band import BandMatcher
+from edgestereo.network.checkpoint import Checkpoint, TrainingStage, save_checkpoint
+from edgestereo.network.model import StereoNetwork, Trace, stack_views
+from edgestereo.network.spec import SIZE_MULTIPLE_PX
+from edgestereo.training.lesson import Feed, Lesson, Validation
+from edgestereo.training.losses import compute_losses
+from edgestereo.training.recipe import PROCEDURAL, Recipe
+from edgestereo.training.validation import ValidationScenes, validate_network
+
+
+class StereoLesson(Lesson):
+    """The recipe's paths are relative to `data`."""
+
+    network: StereoNetwork
+
+    def __init__(
+        self, recipe: Recipe, *, start_from: Checkpoint | None = None, data: Path = Path()
+    ) -> None:
+        self._recipe = recipe
+        self.network = _first_network(recipe, start_from)
+        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.earlier_stages = start_from.training if start_from else ()
+        stage_count = len(self.network.spec.stages)
+        if recipe.iterations and len(recipe.iterations) not in (1, stage_count):
+            raise InputError(f"The recipe's iterations need one count, or {stage_count}.")
+        self._sets = [
+            None if each.kind == PROCEDURAL else TRAINING_SETS[each.kind](_under(data, each.path))
+            for each in recipe.sources
+        ]
+        own = _under(data, recipe.validation_data) if recipe.validation_data else None
+        self._validation = ValidationScenes(recipe.validation_scenes, own)
+
+    def phase_at(self, progress: float) -> int:
+        return self._recipe.phase_at(progress)
+
+    def feed(self, phase: int) -> Feed:
+        recipe, stated = self._recipe, self._recipe.phases[phase]
+        crop = Size(stated.width, stated.height)
+        scenes = ProceduralScenes(
+            crop, stated.max_disparity_px, seed=recipe.seed, too_near_share=stated.too_near_share
+        )
+        weights = [source.weight for source in recipe.sources]
+        mixture = Mixture([each or scenes for each in self._sets], weights, crop, recipe.seed)
+        return Feed(stated.batch, partial(_draw, mixture))
+
+    def predict(self, batch: Sequence[Tensor], phase: int) -> Trace:
+        self._set_range(self._recipe.phases[phase].max_disparity_px)
+        views = stack_views(*batch[:2])
+        return self.network.trace(
+            F.pad(views, _padding(views), mode="replicate"),
+            self._recipe.iterations,
+            upsample_each=self._recipe.loss.kind == "sequence",
+        )
+
+    def loss(self, prediction: Trace, batch: Sequence[Tensor]) -> Tensor:
+        truth_px = F.pad(batch[2], _padding(batch[2]), value=torch.nan)
+        return torch.stack(compute_losses(prediction, truth_px, self._recipe.loss)).sum()
+
+    def validate(self, device: torch.device) -> Validation:
+        self._set_range(self.network.spec.max_disparity_px)
+        return validate_network(self.network, self._validation, device)
+
+    def save(self, path: Path, stages: tuple[TrainingStage, ...]) -> None:
+        save_checkpoint(path, Checkpoint(self.network, stages))
+
+    def _set_range(self, max_disparity_px: int | None) -> None:
+        if isinstance(self.network.matcher, BandMatcher) and max_disparity_px:
+            self.network.matcher.max_disparity_px = max_disparity_px
+
+
+def _under(data: Path, path: str) -> Path:
+    return data / Path(path).expanduser()
+
+
+def _draw(mixture: Mixture, index: int, skipped: list[str]) -> Sequence[Array]:
+    sample = mixture.draw(index, skipped)
+    return sample.left, sample.right, sample.disparity_px[None]
+
+
+def _padding(maps: Tensor) -> tuple[int, int, int, int]:
+    """Right and below, for crops such as RAFT-Stereo's 720x320."""
+    return 0, -maps.shape[3] % SIZE_MULTIPLE_PX, 0, -maps.shape[2] % SIZE_MULTIPLE_PX
+
+
+def _first_network(recipe: Recipe, start_from: Checkpoint | None) -> StereoNetwork:
+    spec = recipe.architecture or (start_from and start_from.network.spec)
+    if not spec:
+        raise InputError("The recipe names no architecture. Give --architecture or --start-from.")
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(recipe.seed)
+        network = StereoNetwork(spec)
+    if start_from:
+        if start_from.network.spec.with_iterations(spec.stage_iterations()) != spec:
+            raise InputError(
+                "The first weights have another architecture than the recipe. "
+                "Use the recipe that made them, or one that names none, such as fine-tune."
+            )
+        network.load_state_dict(start_from.network.state_dict())
+    return network
