@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # A Jetson's OpenCV and TensorRT are the system's.
 VENV_FLAGS := $(if $(wildcard /etc/nv_tegra_release),--system-site-packages)
 
-.PHONY: demo test test-slow test-gpu bench-gpu lint format results
+.PHONY: demo test test-slow test-gpu bench-gpu lint format locks results
 
 demo: $(VENV)/.demo
 	$(BIN)/edgestereo demo
@@ -31,6 +31,9 @@ lint: $(VENV)/.dev
 format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+locks: $(VENV)/.dev
+	$(BIN)/python docker/lock.py
 
 results: $(VENV)/.dev
 	$(BIN)/edgestereo bench report $(sort $(wildcard bench/results/*.json)) \

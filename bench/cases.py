@@ -9,7 +9,7 @@ from edgestereo.formats.records import Record
 KITTI_SIZE = Size(1242, 375)
 USUAL_SIZES = (KITTI_SIZE, Size(640, 480), Size(960, 576), Size(1280, 720))
 SGBM, SGBM_RANGE_PX = "sgbm", 128
-RAFT_BASELINES = ("raft-stereo-rt", "raft-stereo")
+RAFT_BASELINES = ("raft-stereozero-rt", "raft-stereo-rt", "raft-stereozero", "raft-stereo")
 EAGER = "torch-eager"
 _STANDARD_MODELS = ("zero-rt", "zero")
 # None is the back end's default precision.

@@ -11,7 +11,8 @@ from edgestereo.errors import (
 from edgestereo.geometry.calibration.loading import load_rig
 from edgestereo.geometry.rig import Rig
 from edgestereo.runtime.estimator import DepthEstimator
-from edgestereo.runtime.result import DepthResult, DeviceResult
+from edgestereo.runtime.live.stream import DepthStream
+from edgestereo.runtime.result import DepthFrame, DepthResult, DeviceResult
 from edgestereo.version import VERSION
 
 __version__ = VERSION
@@ -19,7 +20,9 @@ __all__ = [
     "BackendError",
     "CalibrationError",
     "DepthEstimator",
+    "DepthFrame",
     "DepthResult",
+    "DepthStream",
     "DeviceResult",
     "EdgeStereoError",
     "InputError",

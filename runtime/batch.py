@@ -13,8 +13,6 @@ from edgestereo.errors import OutputError
 from edgestereo.formats.arrays import Size, size_of
 from edgestereo.formats.files import write_whole
 from edgestereo.formats.pairs import PairFiles
-from edgestereo.formats.pixels import guess_bit_depth
-from edgestereo.geometry.rig import Rig
 from edgestereo.runtime.estimator import DepthEstimator
 from edgestereo.runtime.outputs import OutputPlan
 from edgestereo.runtime.result import DEFAULT_MIN_CONFIDENCE
@@ -30,18 +28,8 @@ class PairReport(NamedTuple):
     seconds: float
     nearest_measurable_m: float | None
     confident_share: float | None
+    warning: str | None
     files: list[Path]
-
-
-def survey_pairs(pairs: Iterable[PairFiles], rig: Rig | None) -> int:
-    """Reads every pair, so that a bad one stops the job before it writes. Gives their bit depth."""
-    bit_depths = []
-    for pair in pairs:
-        views = pair.read()
-        if rig:
-            rig.for_frame(size_of(views[0]))
-        bit_depths.append(guess_bit_depth(views))
-    return max(bit_depths)
 
 
 def refuse_to_overwrite(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
@@ -51,21 +39,27 @@ def refuse_to_overwrite(inputs: Iterable[Path], outputs: Iterable[Path]) -> None
             raise OutputError(f"{path} is one of the inputs. Choose another output name.")
 
 
-def process_pair(estimator: DepthEstimator, pair: PairFiles, plan: OutputPlan) -> PairReport:
+def process_pair(
+    estimator: DepthEstimator, pair: PairFiles, plan: OutputPlan, *, rectified: bool
+) -> PairReport:
     views = pair.read()
     started = time.perf_counter()
-    result = estimator.estimate(*views)
+    result = estimator.estimate(*views, rectified=rectified)
     seconds = time.perf_counter() - started
     contents = plan.contents(pair.name, result)
     write_whole(contents)
-    share = None
+    share, warning = None, estimator.check_alignment(*views, rectified=rectified)
+    if warning:
+        log.warning("%s: %s", pair.left, warning)
     if result.confidence is not None:
         share = float(np.mean(result.confidence >= DEFAULT_MIN_CONFIDENCE))
-        if share < _DOUBTFUL_BELOW_SHARE:
+        if share < _DOUBTFUL_BELOW_SHARE and not warning:
             log.warning(
                 "Only %.0f%% of %s matched with confidence. Check that the views are rectified "
                 "and not swapped, and that the scene is not too near.",
                 *(100 * share, pair.left),
             )
     size = size_of(result.left)
-    return PairReport(pair.name, size, seconds, result.nearest_measurable_m, share, list(contents))
+    return PairReport(
+        pair.name, size, seconds, result.nearest_measurable_m, share, warning, list(contents)
+    )

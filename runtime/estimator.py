@@ -1,10 +1,10 @@
 """Depth from stereo pairs."""
 
-import math
 import os
 import threading
+import weakref
 from dataclasses import replace
-from numbers import Real
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,18 @@ from edgestereo.errors import CalibrationError, InputError, ModelError
 from edgestereo.export.conversion import check_size_fits
 from edgestereo.export.engine import BuildProgress
 from edgestereo.export.models import Model, open_model
-from edgestereo.formats.arrays import Array, Size, check_size, parse_size, size_of
+from edgestereo.formats.arrays import Array, Size, check_size, parse_size
 from edgestereo.formats.card import ModelCard
-from edgestereo.formats.pixels import check_bit_depth, to_rgb_pair
+from edgestereo.formats.pixels import check_bit_depth
+from edgestereo.geometry.alignment import find_misalignment
 from edgestereo.geometry.rig import Rig
 from edgestereo.network.memory import check_memory
 from edgestereo.runtime.backends.base import Backend, Job
 from edgestereo.runtime.backends.choice import choose_backend
 from edgestereo.runtime.device_arrays import device_view, shared_stream
-from edgestereo.runtime.framing import Framing, plan_framing
+from edgestereo.runtime.live.sources import SourceName, open_source, source_options
+from edgestereo.runtime.live.stream import DepthStream
+from edgestereo.runtime.preparation import Prepared, Preparer, positive
 from edgestereo.runtime.result import DepthResult, DeviceResult
 from edgestereo.weights import DEFAULT_MODEL
 
@@ -63,21 +66,23 @@ class DepthEstimator:
     ) -> None:
         if not isinstance(rig, Rig | None):
             raise CalibrationError(f"The rig is {rig!r}. Give load_rig(path), or a Rig.")
-        if min_depth_m is not None and rig is None:
-            raise CalibrationError("A nearest depth needs a rig. Give one, or a largest disparity.")
         self._rig, self._bit_depth = rig, check_bit_depth(bit_depth)
-        self._max_disparity_px = _positive(max_disparity, "largest disparity")
-        self._min_depth_m = _positive(min_depth_m, "nearest depth")
         self._model = model if isinstance(model, Model) else open_model(model, iters)
-        self._size = None if size is None else parse_size(size)
-        if self._size:
-            check_size_fits(self._model, self._size)
+        self._preparer = Preparer(
+            self._model,
+            None if size is None else parse_size(size),
+            positive(max_disparity, "largest disparity"),
+            positive(min_depth_m, "nearest depth"),
+        )
+        if self._preparer.size:
+            check_size_fits(self._model, self._preparer.size)
         self._choice = choose_backend(self._model, backend, precision)
         if compiled and not self.backend.startswith("torch"):
             raise InputError("Only PyTorch compiles. Choose the torch or torch-cuda back end.")
         self._compiled, self._progress = compiled, progress
         self._loaded: tuple[Size, Backend] | None = None
         self._lock, self._closed = threading.Lock(), False
+        self._streams: weakref.WeakSet[DepthStream] = weakref.WeakSet()
 
     @property
     def card(self) -> ModelCard:
@@ -96,13 +101,57 @@ class DepthEstimator:
 
         `rectified=True` skips the rectification that a raw rig would call for.
         """
-        views = to_rgb_pair(left, right, self._bit_depth)
-        frame = size_of(views[0])
-        rig = self._rig and self._rig.for_frame(frame)
-        framing = self._framing(frame, rig)
-        inputs = {"left": framing.to_network(views[0]), "right": framing.to_network(views[1])}
+        return self._infer(self._prepare(left, right, None, None, rectified=rectified))
+
+    def check_alignment(self, left: Array, right: Array, *, rectified: bool = False) -> str | None:
+        """A warning, if the views look swapped or unrectified as the network would get them."""
+        return find_misalignment(*self._prepare(left, right, None, None, rectified=rectified).views)
+
+    def stream(
+        self,
+        source: SourceName,
+        right_source: SourceName | None = None,
+        *,
+        rectified: bool = False,
+        layout: str = "side-by-side",
+        swap: bool = False,
+        capture_size: str | tuple[int, int] | None = None,
+        fps: float | None = None,
+        pixel_format: str | None = None,
+        max_skew_ms: float | None = None,
+    ) -> DepthStream:
+        """Depth from a camera, a URL, ROS topics, a video or a pair folder, as an iterator.
+
+        Sources and options are those of `edgestereo live`.
+        """
+        options = source_options(
+            layout=layout,
+            swap=swap,
+            capture_size=capture_size,
+            fps=fps,
+            pixel_format=pixel_format,
+            max_skew_ms=max_skew_ms,
+        )
+        opened = open_source(source, right_source, options, needs_rig=self._rig is None)
+        prepare = partial(self._prepare, rectified=rectified)
+        stream = DepthStream(opened, prepare, self._infer, swap=swap)
+        self._streams.add(stream)
+        return stream
+
+    def _prepare(
+        self, left: Array, right: Array, rig: Rig | None, bit_depth: int | None, *, rectified: bool
+    ) -> Prepared:
+        """`rig` and `bit_depth` are a source's, and yield to the user's."""
+        rig = self._rig or rig
+        if rig is None and self._preparer.min_depth_m:
+            raise CalibrationError("A nearest depth needs a rig. Give one, or a largest disparity.")
+        rig = rig.rectified() if rig and rectified else rig
+        return self._preparer.prepare(left, right, rig, self._bit_depth or bit_depth)
+
+    def _infer(self, prepared: Prepared) -> DepthResult:
+        framing = prepared.framing
         with self._lock:
-            outputs = self._backend_for(framing.canvas).run(inputs)
+            outputs = self._backend_for(framing.canvas).run(prepared.inputs)
             if not all(np.isfinite(each).all() for each in outputs.values()):
                 raise ModelError(
                     f"{self._model.name} gave values that are not finite in {self.precision}. "
@@ -110,15 +159,11 @@ class DepthEstimator:
                 )
             disparity_px = framing.disparity_px(outputs["disparity"])
             confidence = framing.confidence(outputs["confidence"]) if len(outputs) > 1 else None
+        if confidence is not None and prepared.seen is not None:
+            confidence *= prepared.seen
         range_px = self._model.card.max_disparity_px
-        return DepthResult(
-            disparity_px,
-            confidence,
-            # A camera may write its next frame into the same buffer.
-            views[0].copy() if np.may_share_memory(views[0], left) else views[0],
-            rig,
-            range_px and range_px * framing.frame_px_per_network_px,
-        )
+        limit_px = range_px and range_px * framing.frame_px_per_network_px
+        return DepthResult(disparity_px, confidence, prepared.left, prepared.rig, limit_px)
 
     def estimate_on_device(self, left: Any, right: Any, stream: Any = None) -> DeviceResult:
         """Queue an estimate for rectified views that are on the GPU, with no copy to the host.
@@ -132,7 +177,7 @@ class DepthEstimator:
         if frame != other:
             raise InputError(f"The views are {frame} and {other}. Give two of one size.")
         check_size_fits(self._model, check_size(frame, "The left view"))
-        framing = self._framing(frame, self._rig and self._rig.for_frame(frame))
+        framing = self._preparer.framing(frame, self._rig and self._rig.for_frame(frame))
         if framing.inner != frame:
             raise InputError(
                 f"Views on the device are not resized. Shrink them from {frame} to "
@@ -143,14 +188,6 @@ class DepthEstimator:
             outputs = self._backend_for(frame).run_on_device(views, handle)
         maps = {name: replace(each, shape=each.shape[1:]) for name, each in outputs.items()}
         return DeviceResult(maps["disparity"], maps.get("confidence"))
-
-    def _framing(self, frame: Size, rig: Rig | None) -> Framing:
-        wanted_px = self._max_disparity_px or 0.0
-        if rig and self._min_depth_m:
-            wanted_px = max(wanted_px, rig.disparity_px_at(self._min_depth_m))
-        range_px = self._model.card.max_disparity_px
-        max_scale = range_px / min(wanted_px, frame.width) if range_px and wanted_px else 1.0
-        return plan_framing(frame, size=self._size, sizes=self._model.sizes, max_scale=max_scale)
 
     def _backend_for(self, size: Size) -> Backend:
         if self._closed:
@@ -168,6 +205,8 @@ class DepthEstimator:
             loaded[1].close()
 
     def close(self) -> None:
+        for stream in list(self._streams):
+            stream.close()
         with self._lock:
             self._closed = True
             self._unload()
@@ -177,11 +216,3 @@ class DepthEstimator:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def _positive(value: object, name: str) -> float | None:
-    if value is None:
-        return None
-    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise InputError(f"The {name} is {value!r}. Give a positive number.")
-    return float(value)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from edgestereo.formats.arrays import FloatMap, Image, Size
+from edgestereo.formats.arrays import FloatMap, Image, Size, size_of
 from edgestereo.formats.engine_card import SizeRange
 from edgestereo.network.padding import padded_size, padding_px
 
@@ -37,7 +37,7 @@ class Framing:
 
     def to_network(self, view: Image) -> Image:
         """(H, W, 3) -> (1, canvas H, canvas W, 3)."""
-        if self.inner != self.frame:
+        if size_of(view) != self.inner:
             view = cv2.resize(view, self.inner, interpolation=cv2.INTER_AREA)
         margins_px = (*self._margins_px(1), *self._margins_px(0))
         return cv2.copyMakeBorder(view, *margins_px, cv2.BORDER_REPLICATE)[None]

@@ -48,7 +48,7 @@ def describe_machine() -> Machine:
         compute_capability=found.compute_capability if found else None,
         cuda_driver=found.cuda_driver if found else None,
         board=read_system_file(_BOARD),
-        jetpack=_jetpack(),
+        jetpack=jetpack(),
         opencv=cv2.__version__,
         gstreamer=cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER),
     )
@@ -73,7 +73,7 @@ def _cpu() -> tuple[str, tuple[str, ...]]:
     return name, tuple(each for each in _VECTOR_FEATURES if each in flags)
 
 
-def _jetpack() -> str | None:
+def jetpack() -> str | None:
     if (release := read_system_file(gpu.TEGRA_RELEASE)) is None:
         return None
     match = re.search(r"R(\d+) \(release\), REVISION: ([\d.]+)", release)

@@ -3,10 +3,8 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-
-import numpy as np
 
 from edgestereo.errors import InputError, OutputError
 from edgestereo.formats.arrays import FloatMap
@@ -21,7 +19,7 @@ from edgestereo.formats.maps import (
 )
 from edgestereo.formats.point_cloud import encode_ply
 from edgestereo.runtime.picture import draw_picture
-from edgestereo.runtime.result import DEFAULT_MIN_CONFIDENCE, DepthResult
+from edgestereo.runtime.result import DepthFilter, DepthResult
 
 SUFFIXES = {
     "disparity": MAP_SUFFIXES,
@@ -42,7 +40,7 @@ class OutputPlan:
     suffixes: dict[str, str]
     one_file: bool = False
     many_pairs: bool = False
-    min_confidence: float = DEFAULT_MIN_CONFIDENCE
+    keep: DepthFilter = field(default_factory=DepthFilter)
 
     def paths(self, pair_name: str) -> dict[str, Path]:
         if self.one_file:
@@ -57,9 +55,7 @@ class OutputPlan:
         if kind == "picture":
             return encode_png(draw_picture(result))
         if kind == "cloud":
-            points_m = result.points_m(self.min_confidence)
-            known = np.isfinite(points_m[..., 2])
-            return encode_ply(points_m[known], result.left[known])
+            return encode_cloud(result, self.keep)
         values = self._map(kind, result)
         if self.suffixes[kind] != ".png":
             return encode_pfm(values) if self.suffixes[kind] == ".pfm" else encode_npy(values)
@@ -73,10 +69,15 @@ class OutputPlan:
 
     def _map(self, kind: str, result: DepthResult) -> FloatMap:
         if kind == "depth":
-            return result.confident_depth_m(self.min_confidence)
+            return self.keep.depth_m(result)
         values = result.disparity_px if kind == "disparity" else result.confidence
         assert values is not None, "the plan holds only what the model gives"
         return values
+
+
+def encode_cloud(result: DepthResult, keep: DepthFilter) -> bytes:
+    kept = keep.mask(result)
+    return encode_ply(result.points_m(0)[kept], result.left[kept])
 
 
 def plan_outputs(
@@ -87,11 +88,9 @@ def plan_outputs(
     kinds: Sequence[str] = (),
     map_suffix: str | None = None,
     many_pairs: bool = False,
-    min_confidence: float = DEFAULT_MIN_CONFIDENCE,
+    keep: DepthFilter | None = None,
 ) -> OutputPlan:
     """Refuses, before any work is done, what could not be written."""
-    if not 0 <= min_confidence <= 1:
-        raise InputError(f"The confidence threshold is {min_confidence}. Give 0 to 1.")
     path, suffix = Path(target), Path(target).suffix.lower()
     lacking = {} if has_rig else {"depth": _NO_RIG, "cloud": _NO_RIG}
     if not has_confidence:
@@ -108,7 +107,7 @@ def plan_outputs(
         }
     for kind in suffixes.keys() & lacking.keys():
         raise InputError(f"The {kind} {lacking[kind]}")
-    return OutputPlan(path, suffixes, one_file, many_pairs, min_confidence)
+    return OutputPlan(path, suffixes, one_file, many_pairs, keep or DepthFilter())
 
 
 def _single_kind(path: Path, kinds: Sequence[str], map_suffix: str | None, many_pairs: bool) -> str:

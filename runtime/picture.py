@@ -1,6 +1,7 @@
 """A picture for people: the left view, its depth in colour, and a scale."""
 
 import math
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -12,7 +13,7 @@ from edgestereo.runtime.result import DepthResult
 _PANEL_WIDTHS_PX = (480, 1280)
 _MAX_PANEL_HEIGHT_PX = 1280
 _BACKGROUND, _INK = 24, (235, 235, 235)
-_TICKS = 6
+_TICKS, _RAMP_STEPS = 6, 64
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
@@ -31,6 +32,12 @@ def colourise(disparity_px: FloatMap, range_px: tuple[float, float]) -> Image:
     return cv2.cvtColor(colours, cv2.COLOR_BGR2RGB)
 
 
+def colour_scale(range_px: tuple[float, float], rig: Rig | None) -> tuple[Array, list[str]]:
+    """(N, 3) colours from near to far, and labels at even steps along them."""
+    ramp = colourise(np.linspace(*range_px[::-1], _RAMP_STEPS)[None], range_px)[0]
+    return ramp, [scale_label(each, rig) for each in np.linspace(*range_px[::-1], _TICKS).tolist()]
+
+
 def scale_label(disparity_px: float, rig: Rig | None) -> str:
     if rig is None:
         return f"{disparity_px:.1f} px"
@@ -47,21 +54,29 @@ def draw_picture(result: DepthResult) -> Image:
     disparity_px = cv2.resize(result.disparity_px, panel, interpolation=cv2.INTER_NEAREST_EXACT)
     range_px = colour_range_px(disparity_px)
     view = cv2.resize(result.left, panel, interpolation=cv2.INTER_AREA)
-    wide = panel.width > 2 * panel.height
-    panels = np.concatenate([view, colourise(disparity_px, range_px)], axis=0 if wide else 1)
-    spare_px = max(0, _PANEL_WIDTHS_PX[0] - panels.shape[1])
-    panels = np.pad(panels, [(0, 0), (0, spare_px), (0, 0)], constant_values=_BACKGROUND)
-    return np.vstack([panels, _scale_bar(panels.shape[1], range_px, result.rig)])
+    panels = [view, colourise(disparity_px, range_px)]
+    return join_panels(panels, *colour_scale(range_px, result.rig))
 
 
-def _scale_bar(width_px: int, range_px: tuple[float, float], rig: Rig | None) -> Image:
+def join_panels(panels: list[Image], ramp: Array | None, labels: Sequence[str]) -> Image:
+    """`ramp` is a scale's (N, 3) colours, and `labels` stand at even steps along it."""
+    size = size_of(panels[0])
+    joined = np.concatenate(panels, axis=0 if size.width > 2 * size.height else 1)
+    spare_px = max(0, _PANEL_WIDTHS_PX[0] - joined.shape[1])
+    joined = np.pad(joined, [(0, 0), (0, spare_px), (0, 0)], constant_values=_BACKGROUND)
+    return (
+        joined if ramp is None else np.vstack([joined, _scale_bar(joined.shape[1], ramp, labels)])
+    )
+
+
+def _scale_bar(width_px: int, ramp: Array, labels: Sequence[str]) -> Image:
     unit_px = max(10, width_px // 100)
     bar: Array = np.full((5 * unit_px, width_px, 3), _BACKGROUND, np.uint8)
-    start, stop = 4 * unit_px, width_px - 4 * unit_px
-    ramp_px = np.linspace(*range_px[::-1], stop - start, dtype=np.float32)
-    bar[unit_px : 2 * unit_px, start:stop] = colourise(ramp_px[None], range_px)
-    for place in np.linspace(0, stop - start - 1, _TICKS).astype(int).tolist():
-        label, x, size = scale_label(float(ramp_px[place]), rig), start + place, unit_px / 22
+    start, stop, size = 4 * unit_px, width_px - 4 * unit_px, unit_px / 22
+    bar[unit_px : 2 * unit_px, start:stop] = cv2.resize(ramp[None], (stop - start, 1))
+    for x, label in zip(
+        np.linspace(start, stop - 1, len(labels), dtype=int).tolist(), labels, strict=True
+    ):
         (text_width, _), _ = cv2.getTextSize(label, _FONT, size, 1)
         cv2.line(bar, (x, 2 * unit_px), (x, 5 * unit_px // 2), _INK)
         cv2.putText(

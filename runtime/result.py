@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from edgestereo.errors import CalibrationError, InputError
-from edgestereo.formats.arrays import Array, FloatMap, Image
+from edgestereo.formats.arrays import Array, FloatMap, Image, Mask
 from edgestereo.geometry.depth import depth_from_disparity, points_from_depth
 from edgestereo.geometry.rig import Rig
 from edgestereo.runtime.device_arrays import DeviceArray
@@ -38,11 +38,7 @@ class DepthResult:
 
     def confident_depth_m(self, min_confidence: float = DEFAULT_MIN_CONFIDENCE) -> FloatMap:
         """Also NaN where the match is doubtful, occluded or too near to measure."""
-        if not 0 <= min_confidence <= 1:
-            raise InputError(f"The confidence threshold is {min_confidence}. Give 0 to 1.")
-        if self.confidence is None:
-            return self.depth_m.copy()
-        return np.where(self.confidence >= min_confidence, self.depth_m, np.float32(np.nan))
+        return DepthFilter(min_confidence).depth_m(self)
 
     def points_m(self, min_confidence: float = DEFAULT_MIN_CONFIDENCE) -> Array:
         """(H, W, 3) float32 in the left camera's frame (x right, y down, z forward), or NaN."""
@@ -55,6 +51,46 @@ class DepthResult:
                 "or rig=Rig(focal_px=..., baseline_m=...)."
             )
         return self.rig
+
+
+@dataclass(frozen=True, eq=False)
+class DepthFrame(DepthResult):
+    """A result from a stream."""
+
+    timestamp_ns: int  # of the capture, since the epoch; in a video, since its start
+    latency_ms: float  # from capture to depth
+    frame_id: str = ""  # a ROS source's coordinate frame
+
+
+@dataclass(frozen=True)
+class DepthFilter:
+    """Which pixels reach an output."""
+
+    min_confidence: float = DEFAULT_MIN_CONFIDENCE
+    min_depth_m: float | None = None
+    max_depth_m: float | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.min_confidence <= 1:
+            raise InputError(f"The confidence threshold is {self.min_confidence}. Give 0 to 1.")
+        if self.max_depth_m is not None and not (self.min_depth_m or 0) < self.max_depth_m:
+            raise InputError("No depth is in that range. Give a larger --max-depth-m.")
+
+    def require_no_depth(self) -> None:
+        if self.min_depth_m or self.max_depth_m:
+            raise CalibrationError("A depth in metres needs a rig. Give --calib.")
+
+    def mask(self, result: DepthResult) -> Mask:
+        kept = np.ones(result.disparity_px.shape, bool)
+        if result.confidence is not None:
+            kept &= result.confidence >= self.min_confidence
+        if result.rig:
+            depth_m = result.depth_m
+            kept &= (depth_m >= (self.min_depth_m or 0)) & (depth_m <= (self.max_depth_m or np.inf))
+        return kept
+
+    def depth_m(self, result: DepthResult) -> FloatMap:
+        return np.where(self.mask(result), result.depth_m, np.float32(np.nan))
 
 
 @dataclass(frozen=True, eq=False)

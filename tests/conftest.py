@@ -1,13 +1,11 @@
+import importlib.util
 import runpy
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import settings
 
 from edgestereo import DepthEstimator
-from edgestereo.network.checkpoint import Checkpoint, save_checkpoint
-from edgestereo.network.model import StereoNetwork
 from edgestereo.network.spec import ArchitectureSpec
 from tests import fake_device
 from tests.support import TINY_ARCHITECTURE, real_data, succeed
@@ -15,7 +13,8 @@ from tests.support import TINY_ARCHITECTURE, real_data, succeed
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
 # On small tensors, threads mostly wait for each other, above all on a busy machine.
-torch.set_num_threads(1)
+if importlib.util.find_spec("torch"):
+    importlib.import_module("torch").set_num_threads(1)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -44,6 +43,10 @@ def estimator():
 
 @pytest.fixture(scope="session")
 def tiny_checkpoint(tmp_path_factory):
+    torch = pytest.importorskip("torch")
+    from edgestereo.network.checkpoint import Checkpoint, save_checkpoint
+    from edgestereo.network.model import StereoNetwork
+
     torch.manual_seed(0)
     network = StereoNetwork(ArchitectureSpec.model_validate(TINY_ARCHITECTURE))
     # One pass sets the running statistics, without which random weights saturate.
@@ -72,7 +75,7 @@ class RaftReference:
     def checkpoint(self, variant):
         path = self._scratch / f"{variant}.pth"
         if not path.exists():
-            torch.save(self.state(variant), path)
+            pytest.importorskip("torch").save(self.state(variant), path)
         return path
 
     def outputs(self, variant):

@@ -76,7 +76,7 @@ def test_the_standard_suite_needs_no_torch_and_axes_multiply():
     assert not any("torch" in case.backend or case.iterations for case in standard)
     axes = {"precisions": ["fp32", "int8"], "sizes": [SIZE, Size(64, 64)], "iterations": [1, 2]}
     cases = plan_cases(models=["zero"], backends=["openvino"], raft=True, **axes)
-    assert len(cases) == 2 * (1 + 4 + 2 * 3)
+    assert len(cases) == 2 * (1 + 4 + 4 * 3)
     assert Case(model="raft-stereo", backend="torch-eager", size=SIZE) in cases
 
 

@@ -127,12 +127,6 @@ def test_a_calibration_that_cannot_be_used_is_named(load, text, options, message
         load(text, **options)
 
 
-def test_a_format_that_states_no_unit_is_never_guessed_at(load):
-    opencv = "%YAML:1.0\nT: !!opencv-matrix\n  rows: 3\n  cols: 1\n  dt: d\n  data: [-120, 0, 0]\n"
-    with pytest.raises(CalibrationError, match="--focal-px and --baseline-m"):
-        load(opencv)
-
-
 @pytest.mark.parametrize("cameras", ["2,3", "02 03", (2, 3), ["2", "3"], "colour"])
 def test_a_pair_is_picked_out_of_four(load, cameras, caplog):
     assert load(FOUR_CAMERAS, cameras=cameras).baseline_m == pytest.approx(0.4)

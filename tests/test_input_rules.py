@@ -88,7 +88,7 @@ def test_a_view_that_cannot_be_used_is_named(estimator, left, message):
         {"size": (640.5, 480)},
         {"max_disparity": float("nan")},
         {"max_disparity": -1},
-        {"min_depth_m": 0.5},
+        {"min_depth_m": -1},
         {"iters": 0},
         {"bit_depth": 7},
         {"rig": "calib.txt"},
@@ -207,3 +207,8 @@ def test_enlarging_a_map_puts_nothing_between_two_surfaces():
     framing = plan_framing(Size(256, 256), size=Size(64, 64), sizes=None, max_scale=1)
     step_px = np.where(np.arange(64) < 32, 5, 20).astype(np.float32) * np.ones((1, 64, 1), "f4")
     assert set(np.unique(framing.disparity_px(step_px))) == {20, 80}
+
+
+def test_a_nearest_depth_needs_a_rig():
+    with pytest.raises(InputError, match="needs a rig"):
+        on_cpu(min_depth_m=0.5).estimate(*shifted_pair())

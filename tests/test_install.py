@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -11,15 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import ROOT, save_pair
+from tests.support import ROOT, run, save_pair
 
 pytestmark = pytest.mark.slow
-
-
-def run(*command, **options):
-    ended = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
-    assert ended.returncode == 0, ended.stdout + ended.stderr
-    return ended.stdout
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +20,7 @@ def repository(tmp_path_factory):
     """The working tree as a new commit, so that what is tested need not be committed yet."""
     folder = tmp_path_factory.mktemp("repository")
     listed = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT)
-    weights = [str(path.relative_to(ROOT)) for path in ROOT.glob("edgestereo/weights/*.*")]
-    for name in {*filter(None, listed.split("\0")), *weights}:
+    for name in filter(None, listed.split("\0")):
         if os.path.lexists(ROOT / name):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / name, follow_symlinks=False)

@@ -47,14 +47,14 @@ _baseline_options = together(
     "--model",
     "models",
     multiple=True,
-    help=f"A model as for `depth`, or {' or '.join(RAFT_BASELINES)}. [default: zero-rt, zero]",
+    help=f"A model as for `depth`, or one of {', '.join(RAFT_BASELINES)}. [default: zero-rt, zero]",
 )
 @click.option("--backend", "backends", type=choice("auto", *BACKENDS, EAGER), multiple=True)
 @click.option("--precision", "precisions", type=choice(*get_args(Precision)), multiple=True)
 @click.option("--size", "sizes", type=SIZE, multiple=True, help="[default: 1242x375]")
 @click.option("--all-sizes", is_flag=True, help=f"{', '.join(map(str, USUAL_SIZES))}.")
 @click.option("--iters", "iterations", type=click.IntRange(1, 256), multiple=True)
-@click.option("--raft", is_flag=True, help="Add RAFT-Stereo, eager and on each back end. Slow.")
+@click.option("--raft", is_flag=True, help="Add those four, eager and on each back end. Slow.")
 @click.option(
     "--duration",
     type=FiniteRange(0, 86_400),

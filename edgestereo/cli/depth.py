@@ -10,17 +10,19 @@ from edgestereo.cli.options import (
     PATH,
     choice,
     describe_run,
+    filter_options,
     json_option,
     model_options,
+    pop_filter,
     pop_rig,
     rig_options,
+    view_options,
 )
 from edgestereo.cli.terminal import build_progress, print_json, progress_bars, say
-from edgestereo.formats.pairs import find_pairs
-from edgestereo.runtime.batch import PairReport, process_pair, refuse_to_overwrite, survey_pairs
+from edgestereo.formats.pairs import find_pairs, survey_pairs
+from edgestereo.runtime.batch import PairReport, process_pair, refuse_to_overwrite
 from edgestereo.runtime.estimator import DepthEstimator
 from edgestereo.runtime.outputs import SUFFIXES, OutputPlan, plan_outputs
-from edgestereo.runtime.result import DEFAULT_MIN_CONFIDENCE
 
 log = logging.getLogger(__name__)
 
@@ -47,16 +49,9 @@ log = logging.getLogger(__name__)
     type=choice("pfm", "npy", "png"),
     help="Of a folder's maps. [default: pfm]",
 )
-@click.option(
-    "--min-confidence",
-    type=float,
-    default=DEFAULT_MIN_CONFIDENCE,
-    show_default=True,
-    help="Depth and points below it are left out. Disparity stays dense.",
-)
-@click.option(
-    "--bit-depth", type=int, help="Bits in use in 16-bit images. [default: from the data]"
-)
+@click.option("--swap", is_flag=True, help="The first view is the right camera's.")
+@filter_options
+@view_options
 @rig_options
 @model_options
 @json_option
@@ -66,21 +61,27 @@ def command(
     output: str,
     save: tuple[str, ...],
     map_format: str | None,
-    min_confidence: float,
+    swap: bool,
+    rectified: bool,
     bit_depth: int | None,
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Disparity, depth and a point cloud from rectified pairs.
+    """Disparity, depth and a point cloud from stereo pairs.
 
     Give two images, two folders, one pair folder, or one image with the views side by side.
     """
-    rig, pairs = pop_rig(options), find_pairs(left, right)
+    rig, pairs = pop_rig(options), find_pairs(left, right, swap=swap)
+    keep = pop_filter(options)
+    if rig is None:
+        keep.require_no_depth()
     if pairs[0].right is None and left.exists():
         log.info("Reading %s as two views side by side", left)
     with progress_bars() as bars:
         if len(pairs) > 1:
-            shared_bit_depth = survey_pairs(bars.track(pairs, description="Checking"), rig)
+            shared_bit_depth = survey_pairs(
+                bars.track(pairs, description="Checking"), rig.for_frame if rig else None
+            )
             bit_depth = shared_bit_depth if bit_depth is None else bit_depth
         options |= {"rig": rig, "bit_depth": bit_depth, "progress": build_progress(bars)}
         with DepthEstimator(**options) as estimator:
@@ -91,14 +92,14 @@ def command(
                 kinds=save,
                 map_suffix=map_format and f".{map_format}",
                 many_pairs=left.is_dir(),
-                min_confidence=min_confidence,
+                keep=keep,
             )
             refuse_to_overwrite(
                 (path for pair in pairs for path in (pair.left, pair.right) if path),
                 (path for pair in pairs for path in plan.paths(pair.name).values()),
             )
             tracked = bars.track(pairs, description="Estimating")
-            reports = [process_pair(estimator, pair, plan) for pair in tracked]
+            reports = [process_pair(estimator, pair, plan, rectified=rectified) for pair in tracked]
     if as_json:
         print_json(describe_run(estimator) | {"pairs": [each._asdict() for each in reports]})
     else:

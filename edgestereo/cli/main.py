@@ -12,6 +12,9 @@ from edgestereo.version import VERSION
 _MODULES = {
     "demo": "demo",
     "depth": "depth",
+    "live": "live",
+    "capture": "capture",
+    "calibrate": "calibrate",
     "export": "export",
     "eval": "evaluate",
     "bench": "bench",

@@ -9,11 +9,13 @@ import click
 
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Size, parse_size
-from edgestereo.geometry.calibration.loading import UNITS, load_rig
+from edgestereo.geometry.calibration.loading import load_rig
+from edgestereo.geometry.optics import Lens
 from edgestereo.geometry.rig import Rig
 from edgestereo.runtime.backends.base import Precision
 from edgestereo.runtime.backends.choice import BACKENDS
 from edgestereo.runtime.estimator import DepthEstimator
+from edgestereo.runtime.result import DEFAULT_MIN_CONFIDENCE, DepthFilter
 from edgestereo.weights import DEFAULT_MODEL
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -77,15 +79,32 @@ model_options = together(
         "--size", type=SIZE, help="Run the network at this size. [default: up to 1280 wide]"
     ),
     click.option("--max-disparity", type=float, help="Measure disparities up to this many px."),
-    click.option("--min-depth-m", type=float, help="Measure as near as this. Needs a calibration."),
+    click.option("--min-depth-m", type=float, help="Measure as near as this, and no nearer."),
     iters_option,
     click.option("--compiled", is_flag=True, help="Use torch.compile, on a PyTorch back end."),
 )
-rig_options = together(
-    click.option("--calib", type=PATH, multiple=True, help="A calibration file, or its folder."),
+filter_options = together(
     click.option(
-        "--units", type=choice(*UNITS), help="The unit of a calibration that states none."
+        "--min-confidence",
+        type=float,
+        default=DEFAULT_MIN_CONFIDENCE,
+        show_default=True,
+        help="Depth and points below it are left out.",
     ),
+    click.option("--max-depth-m", type=FiniteRange(0), help="And those beyond this."),
+)
+view_options = together(
+    click.option("--rectified", is_flag=True, help="The views are, though the calibration is raw."),
+    click.option("--bit-depth", type=int, help="Bits in use in 16-bit views. [default: as found]"),
+)
+rig_options = together(
+    click.option(
+        "--calib", type=PATH, multiple=True, help="A calibration file or folder; repeatable."
+    ),
+    click.option(
+        "--units", help="Of a calibration that states none: m, cm, mm, or a square's, like 25mm."
+    ),
+    click.option("--lens", type=choice(*get_args(Lens)), help="Of one that does not tell."),
     click.option("--cameras", metavar="L,R", help="Pick a pair out of several, such as 2,3."),
     click.option("--focal-px", type=float, help="The rectified focal length, in place of --calib."),
     click.option("--baseline-m", type=float, help="The distance between the cameras."),
@@ -94,21 +113,26 @@ rig_options = together(
 
 def pop_rig(options: dict[str, Any]) -> Rig | None:
     """Takes the values of `rig_options` out of a command's keywords."""
-    calib, units, cameras, focal_px, baseline_m = map(
-        options.pop, ("calib", "units", "cameras", "focal_px", "baseline_m")
-    )
+    calib, focal_px, baseline_m = map(options.pop, ("calib", "focal_px", "baseline_m"))
+    details = {name: options.pop(name) for name in ("units", "cameras", "lens")}
     by_hand = [each for each in (focal_px, baseline_m) if each is not None]
     if calib and by_hand:
         raise InputError(
             "Two calibrations were given. Give --calib, or --focal-px and --baseline-m."
         )
     if calib:
-        return load_rig(*calib, units=units, cameras=cameras)
-    if units or cameras:
-        raise InputError("--units and --cameras describe a calibration file. Give --calib too.")
+        return load_rig(*calib, **details)
+    if any(details.values()):
+        raise InputError("--units, --lens and --cameras describe a file. Give --calib too.")
     if len(by_hand) == 1:
         raise InputError("Depth needs both numbers. Give --focal-px and --baseline-m together.")
     return Rig(focal_px=focal_px, baseline_m=baseline_m) if by_hand else None
+
+
+def pop_filter(options: dict[str, Any]) -> DepthFilter:
+    """The nearest depth stays among the keywords, since it also sets the range."""
+    min_confidence, max_depth_m = options.pop("min_confidence"), options.pop("max_depth_m")
+    return DepthFilter(min_confidence, options["min_depth_m"], max_depth_m)
 
 
 def describe_run(estimator: DepthEstimator) -> dict[str, Any]:

@@ -2,8 +2,10 @@
 
 import json
 import logging
+import math
 import re
 import sys
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -21,7 +23,9 @@ from rich.table import Table
 
 from edgestereo.export.engine import BuildProgress
 
-_PIPED_WIDTH = 200
+log = logging.getLogger(__name__)
+
+_PIPED_WIDTH, _LOG_EVERY_S = 200, 10
 
 
 def printable(text: str) -> str:
@@ -92,6 +96,8 @@ def progress_bars(*, shown: bool = True) -> Progress:
 
 def build_progress(bars: Progress) -> BuildProgress:
     """A bar for each open phase of an engine build."""
+    if bars.disable:
+        return logged_build_progress()
     tasks: dict[str, TaskID] = {}
 
     def report(phase: str, done: int, total: int) -> None:
@@ -100,5 +106,18 @@ def build_progress(bars: Progress) -> BuildProgress:
         bars.update(tasks[phase], completed=done)
         if done >= total:
             bars.remove_task(tasks.pop(phase))
+
+    return report
+
+
+def logged_build_progress() -> BuildProgress:
+    """A line now and then, for a log that nobody watches as it is written."""
+    logged_s = -math.inf
+
+    def report(phase: str, done: int, total: int) -> None:
+        nonlocal logged_s
+        if time.monotonic() - logged_s >= _LOG_EVERY_S:
+            log.info("Building the engine: %s, step %d of %d", phase, done, total)
+            logged_s = time.monotonic()
 
     return report

@@ -197,7 +197,7 @@ class OwnPairs(TrainingSet):
 
     def _labelled(self, folder: Path) -> Iterator[tuple[str, tuple[Path, Path, Path]]]:
         maps = {p.stem: p for p in list_folder(folder) if p.suffix.lower() in MAP_SUFFIXES}
-        for name, left, right in find_pairs(self.root):
+        for name, left, right, _ in find_pairs(self.root):
             assert right is not None, "a folder holds no side-by-side images"
             if name not in maps:
                 raise InputError(

@@ -19,7 +19,9 @@ def sgbm_method(sample: StereoSample, scene: Scene) -> FloatMap:
 
 
 def estimator_method(estimator: DepthEstimator) -> Method:
-    return lambda sample, _: estimator.estimate(sample.left, sample.right).disparity_px
+    return lambda sample, _: (
+        estimator.estimate(sample.left, sample.right, rectified=True).disparity_px
+    )
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,12 @@ def read_file(path: Path, limit_mb: int, error: type[EdgeStereoError] = InputErr
 
 
 def read_text(path: Path, limit_mb: int, error: type[EdgeStereoError] = InputError) -> str:
+    return decode_text(read_file(path, limit_mb, error), path, error)
+
+
+def decode_text(content: bytes, path: Path, error: type[EdgeStereoError] = InputError) -> str:
     try:
-        return read_file(path, limit_mb, error).decode("utf-8-sig")
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError as cause:
         raise error(f"{path} is not UTF-8 text. Check the path, or save it as UTF-8.") from cause
 

@@ -1,15 +1,16 @@
 """Finding stereo pairs on disk."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from natsort import natsorted
 
 from edgestereo.errors import InputError
-from edgestereo.formats.arrays import Array, size_of
+from edgestereo.formats.arrays import Array, Size, size_of
 from edgestereo.formats.images import IMAGE_SUFFIXES, read_image, read_views
+from edgestereo.formats.pixels import guess_bit_depth
 
 _SIDES = ("left", "right")
 _MISSING_SHOWN = 3
@@ -19,8 +20,13 @@ class PairFiles(NamedTuple):
     name: str
     left: Path
     right: Path | None  # None where `left` holds both views, side by side
+    swapped: bool = False
 
     def read(self) -> tuple[Array, Array]:
+        first, second = self._read_in_order()
+        return (second, first) if self.swapped else (first, second)
+
+    def _read_in_order(self) -> tuple[Array, Array]:
         if self.right is not None:
             return read_views(self.left, self.right)
         both = read_image(self.left)
@@ -33,8 +39,12 @@ class PairFiles(NamedTuple):
         return both[:, :half], both[:, half:]
 
 
-def find_pairs(first: Path, second: Path | None = None) -> list[PairFiles]:
+def find_pairs(first: Path, second: Path | None = None, *, swap: bool = False) -> list[PairFiles]:
     """From two files, two folders, a pair folder or a side-by-side image; in natural order."""
+    return [pair._replace(swapped=swap) for pair in _find(first, second)]
+
+
+def _find(first: Path, second: Path | None) -> list[PairFiles]:
     if not first.is_dir():
         return [PairFiles(first.stem, first, second)]
     if second is not None:
@@ -89,3 +99,14 @@ def _matched(left: dict[str, Path], right: dict[str, Path], folder: Path) -> lis
             "or move the single view away."
         )
     return [PairFiles(name, left[name], right[name]) for name in natsorted(left)]
+
+
+def survey_pairs(pairs: Iterable[PairFiles], check: Callable[[Size], object] | None = None) -> int:
+    """Reads every pair, so that a bad one stops a job before it writes. Gives their bit depth."""
+    bit_depths = []
+    for pair in pairs:
+        views = pair.read()
+        if check:
+            check(size_of(views[0]))
+        bit_depths.append(guess_bit_depth(views))
+    return max(bit_depths)

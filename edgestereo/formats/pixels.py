@@ -61,6 +61,9 @@ def _without_alpha(given: Array, side: str) -> Array:
 
 def _to_8_bits(view: Array, bit_depth: int) -> Array:
     if view.dtype == np.uint8:
+        # NumPy takes ten times as long as OpenCV to copy `bgr[..., ::-1]`.
+        if view.strides[1:] == (3, -1):
+            return cv2.cvtColor(view[..., ::-1], cv2.COLOR_BGR2RGB)
         return np.ascontiguousarray(view)
     # A shift undoes both ways of widening 8 bits: padding with zeros, and stretching.
     eight_bits: Array = np.minimum(view >> (int(bit_depth) - 8), 255).astype(np.uint8, order="C")

@@ -1,13 +1,16 @@
-"""A rectified stereo rig, in metres and pixels."""
+"""A stereo rig, in metres and pixels."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from edgestereo.errors import CalibrationError
-from edgestereo.formats.arrays import Size
+from edgestereo.formats.arrays import Array, Size
+from edgestereo.geometry.optics import Optics
 
 # A lens is never this far off centre, so a frame for which it would be is of another size.
-_MAX_CENTRE_OFFSET_SHARE = 0.2
+_MAX_CENTRE_OFFSET_SHARE, _MAX_RAW_CENTRE_OFFSET_SHARE = 0.2, 0.13
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +20,9 @@ class Rig:
     `centre_px` is the left view's principal point, with pixel centres at whole numbers; it
     defaults to the middle of the frame. `doffs_px` is the right view's principal x minus the left
     one's. `size` is the frame for which all this holds; with none, it holds for any frame.
+
+    These describe the rectified views. A rig of raw cameras, as `load_rig` makes it, also holds
+    their `optics`, and the `other_modes` of a camera that crops its sensor differently in each.
     """
 
     focal_px: float
@@ -25,6 +31,8 @@ class Rig:
     centre_px: tuple[float, float] | None = None
     focal_y_px: float | None = None
     size: Size | None = None
+    optics: tuple[Optics, Optics] | None = field(default=None, repr=False)
+    other_modes: tuple["Rig", ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         positive = {"focal length": self.focal_px, "baseline": self.baseline_m}
@@ -35,6 +43,8 @@ class Rig:
                 raise CalibrationError(f"The {name} is {value:g}. It must be a positive number.")
         if not all(map(math.isfinite, (self.doffs_px, *(self.centre_px or ())))):
             raise CalibrationError("The principal point is not finite. Calibrate again.")
+        if self.centre_px is not None:
+            object.__setattr__(self, "centre_px", tuple(self.centre_px))
         if self.size is not None:
             object.__setattr__(self, "size", Size(*self.size))
             if min(self.size) < 1:
@@ -52,36 +62,75 @@ class Rig:
         """The rig of frames of this size, which may be the calibrated ones resized."""
         if self.size is None:
             return self._placed_in(size)
-        if size == self.size:
-            return self
+        modes = [replace(self, other_modes=()), *self.other_modes]
+        fitting = [each for each in modes if each.size == size]
+        fitting = fitting or [each for each in modes if each._has_shape_of(size)]
+        if len(fitting) != 1:
+            reason = "could be any of them resized" if fitting else "is another aspect ratio"
+            raise CalibrationError(
+                f"The calibration is for {' or '.join(str(each.size) for each in modes)} frames, "
+                f"but these are {size}, which {reason}. Use the calibration of this camera mode, "
+                "and do not crop."
+            )
+        return fitting[0].resized(size)
+
+    def _has_shape_of(self, size: Size) -> bool:
+        assert self.size is not None
         scale_x, scale_y = size.width / self.size.width, size.height / self.size.height
         # Each side of a resized frame may have been rounded by up to a pixel.
-        if abs(scale_x - scale_y) > max(1, scale_x) * (1 / self.size.width + 1 / self.size.height):
-            raise CalibrationError(
-                f"The calibration is for {self.size} frames, but these are {size}, which is "
-                "another aspect ratio. Use the calibration of this camera mode, and do not crop."
-            )
+        rounding = max(1, scale_x) * (1 / self.size.width + 1 / self.size.height)
+        return abs(scale_x - scale_y) <= rounding
+
+    def resized(self, size: Size) -> "Rig":
+        """For its own frames, stretched to this size."""
+        if self.size is None or size == self.size:
+            return self
+        scale_x, scale_y = size.width / self.size.width, size.height / self.size.height
         x_px, y_px = self.principal_point_px(self.size)
-        return replace(
-            self,
+        optics = self.optics and [each.scaled(scale_x, scale_y) for each in self.optics]
+        return Rig(
             focal_px=self.focal_px * scale_x,
             focal_y_px=(self.focal_y_px or self.focal_px) * scale_y,
+            baseline_m=self.baseline_m,
             doffs_px=self.doffs_px * scale_x,
             centre_px=((x_px + 0.5) * scale_x - 0.5, (y_px + 0.5) * scale_y - 0.5),
             size=size,
+            optics=(optics[0], optics[1]) if optics else None,
         )
+
+    def rectified(self) -> "Rig":
+        """The rig of views that are rectified already."""
+        return replace(
+            self, optics=None, other_modes=tuple(m.rectified() for m in self.other_modes)
+        )
+
+    def matrix(self, side: int = 0) -> Array:
+        """The rectified camera matrix of the left (0) or the right view (1)."""
+        if self.centre_px is None and self.size is None:
+            raise CalibrationError("This rig has no centre. Call its for_frame(size) first.")
+        x_px, y_px = self.principal_point_px(self.size or Size(0, 0))
+        focal_y_px, x_px = self.focal_y_px or self.focal_px, x_px + side * self.doffs_px
+        return np.array([[self.focal_px, 0, x_px], [0, focal_y_px, y_px], [0, 0, 1]], float)
+
+    def projection(self, side: int = 0) -> Array:
+        """3x4, as OpenCV and ROS have it, in metres."""
+        shift = [-side * self.focal_px * self.baseline_m, 0, 0]
+        return np.column_stack([self.matrix(side), shift])
 
     def principal_point_px(self, size: Size) -> tuple[float, float]:
         return self.centre_px or ((size.width - 1) / 2, (size.height - 1) / 2)
 
     def _placed_in(self, size: Size) -> "Rig":
         x_px, y_px = self.principal_point_px(size)
-        if abs((x_px + 0.5 + self.doffs_px / 2) / size.width - 0.5) > _MAX_CENTRE_OFFSET_SHARE and (
-            self.centre_px is not None
-        ):
+        off_centre = abs((x_px + 0.5 + self.doffs_px / 2) / size.width - 0.5)
+        misplaced = self.centre_px is not None and off_centre > _MAX_CENTRE_OFFSET_SHARE
+        if self.optics:
+            raw_px = np.mean([each.matrix[:2, 2] for each in self.optics], axis=0)
+            misplaced = np.abs(raw_px / size - 0.5).max() > _MAX_RAW_CENTRE_OFFSET_SHARE
+        if misplaced:
             raise CalibrationError(
                 f"The calibration states no frame size, and its centre ({x_px:.0f}, {y_px:.0f}) "
-                f"does not suit {size} frames. Use frames of the calibrated size, or give the "
-                "focal length at this size and the baseline."
+                f"does not suit {size} frames. Use frames of the calibrated size, or state that "
+                "size in the file, as image_width and image_height."
             )
         return replace(self, centre_px=(x_px, y_px), size=size)

@@ -8,8 +8,8 @@ from edgestereo.network.spec import ArchitectureSpec, BandSpec
 
 _LIMIT_VARIABLE, _DEFAULT_LIMIT_GB = "EDGESTEREO_MEMORY_LIMIT_GB", "4"
 _BYTES = 4
-# Copies of a map that are alive at once, fitted to the peak memory of the presets on the CPU.
-_TRUNK_COPIES, _BAND_COPIES, _ATTENTION_COPIES, _PYRAMID_COPIES = 4, 6, 2, 3
+# Copies of a map, fitted to the presets' peak memory on the hungriest CPU back end.
+_TRUNK_COPIES, _BAND_COPIES, _ATTENTION_COPIES, _PYRAMID_COPIES = 5, 32, 2, 3
 _IMAGE_BYTES_PER_PIXEL = 80
 
 

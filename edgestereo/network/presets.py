@@ -1,8 +1,10 @@
 """Named architectures."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal
 
+from edgestereo.network.architecture_file import read_architecture_file
 from edgestereo.network.spec import (
     AllPairsSpec,
     ArchitectureSpec,
@@ -181,6 +183,11 @@ _ZERO = ArchitectureSpec(
     confidence=ConfidenceSpec(width=32),
 )
 
+
+def _searched(name: str) -> ArchitectureSpec:
+    return read_architecture_file(Path(__file__).parent / f"searched/{name}.json").architecture
+
+
 PRESETS: dict[str, ArchitectureSpec] = {
     "zero": _ZERO,
     "zero-rt": _ZERO_RT,
@@ -188,4 +195,6 @@ PRESETS: dict[str, ArchitectureSpec] = {
     "raft-stereo-rt": raft_stereo(
         stride=8, gru_widths=(128, 128), shared_backbone=True, slow_fast=True
     ),
+    "raft-stereozero": _searched("raft-stereozero"),
 }
+PRESETS["raft-stereozero-rt"] = realtime_variant(PRESETS["raft-stereozero"])

@@ -63,6 +63,11 @@ class Backend(ABC):
             model.graph()
 
     @classmethod
+    def check_precision(cls, precision: Precision) -> None:
+        """Raises a BackendError if this machine lacks what one of `precisions` needs."""
+        return
+
+    @classmethod
     def default_precision(cls) -> Precision:
         return cls.precisions[0]
 

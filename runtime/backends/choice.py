@@ -73,4 +73,5 @@ def _checked(kind: type[Backend], model: Model, precision: str | None) -> Choice
     kind.require()
     kind.check_model(model)
     asked = [each for each in kind.precisions if each == precision]
-    return Choice(kind, asked[0] if asked else kind.default_precision())
+    kind.check_precision(chosen := asked[0] if asked else kind.default_precision())
+    return Choice(kind, chosen)

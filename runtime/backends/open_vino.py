@@ -52,9 +52,12 @@ class OpenVinoBackend(Backend):
     def default_precision(cls) -> Precision:
         return "bf16" if _has_bf16() else "fp32"
 
-    def __init__(self, job: Job) -> None:
-        if job.precision == "bf16" and not _has_bf16():
+    @classmethod
+    def check_precision(cls, precision: Precision) -> None:
+        if precision == "bf16" and not _has_bf16():
             raise BackendError("This CPU has no bf16 instructions. Choose fp32 or int8.")
+
+    def __init__(self, job: Job) -> None:
         self._job = job
         with library_errors(self, job):
             graph = onnx.load_model_from_string(graph_at(job.model, job.graph_precision))

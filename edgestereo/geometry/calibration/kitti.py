@@ -2,19 +2,21 @@
 
 import logging
 import re
-from collections.abc import Sequence
 
 from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array, Size
 from edgestereo.geometry.calibration.entries import Entries, frame_size
+from edgestereo.geometry.cameras import Cameras, pick_pair
 from edgestereo.geometry.rig import Rig
 
 log = logging.getLogger(__name__)
 
-Cameras = str | Sequence[int | str]
 _NAMED_PAIRS = {"grey": (0, 1), "gray": (0, 1), "colour": (2, 3), "color": (2, 3)}
 _CAMERAS = range(4)
 _RAW_KEY, _ODOMETRY_KEY = "p_rect_0{}", "p{}"
+_LABELLED_ROW = re.compile(r"(?im)^[ \t]*p(_rect_0)?\d[ \t]*[:=][ \t]*[-+.\d]")
+# An XML file's numbers can look the same, but it starts with a tag.
+_BARE_ROW = re.compile(r"(?m)\A[^<\[]*?^[ \t]*([-+.\d][-+.\deE]*[ \t,]+){11}[-+.\d]")
 
 
 def _projections(entries: Entries, key: str) -> dict[int, Array]:
@@ -22,50 +24,27 @@ def _projections(entries: Entries, key: str) -> dict[int, Array]:
     return {camera: entries.numbers(key.format(camera), 12) for camera in present}
 
 
-def read_kitti(entries: Entries, cameras: Cameras | None) -> Rig | None:
-    """None for a file that holds no projection matrix."""
+def is_kitti(text: str) -> bool:
+    return _LABELLED_ROW.search(text) is not None or _BARE_ROW.search(text) is not None
+
+
+def read_kitti(entries: Entries, cameras: Cameras | None) -> Rig:
     raw = _projections(entries, _RAW_KEY)
-    found = raw or _projections(entries, _ODOMETRY_KEY) or _unlabelled(entries)
-    if not found:
-        return None
-    if len(found) == 1:
-        raise CalibrationError("It describes one camera, not two. Copy the whole file again.")
-    if cameras is not None:
-        left, right = _parse_cameras(cameras)
-    else:
-        left, right = list(found)[:2]
-        if len(found) > 2:
-            choices = "--cameras 0,1 for the grey pair or --cameras 2,3 for the colour pair"
-            # The odometry benchmark is defined on the grey pair; the raw recordings favour none.
-            if raw:
-                raise CalibrationError(f"It describes {len(found)} cameras. Give {choices}.")
-            log.warning(
-                "Taking KITTI's cameras %d and %d. To choose, give %s.", left, right, choices
-            )
-    if left == right or not {left, right} <= found.keys():
-        raise CalibrationError(
-            f"It has no pair {left},{right}. Choose two of cameras {', '.join(map(str, found))}."
-        )
+    found = raw or _projections(entries, _ODOMETRY_KEY)
+    found = found or dict(enumerate(entries.unlabelled_rows(12)[: len(_CAMERAS)]))
+    if isinstance(cameras, str):
+        cameras = _NAMED_PAIRS.get(cameras.strip().lower(), cameras)
+    if cameras is None and len(found) > 2:
+        choices = "--cameras 0,1 for the grey pair or --cameras 2,3 for the colour pair"
+        # The odometry benchmark is defined on the grey pair; the raw recordings favour none.
+        if raw:
+            raise CalibrationError(f"It describes {len(found)} cameras. Give {choices}.")
+        cameras = list(found)[:2]
+        log.warning("Taking KITTI's cameras %d and %d. To choose, give %s.", *cameras, choices)
+    left, right = pick_pair(list(found), cameras)
     size_key = f"s_rect_0{left}"
     size = frame_size(*entries.numbers(size_key, 2)) if size_key in entries else None
     return rig_from_projections(found[left].reshape(3, 4), found[right].reshape(3, 4), size)
-
-
-def _unlabelled(entries: Entries) -> dict[int, Array]:
-    try:
-        return dict(enumerate(entries.unlabelled_rows(12)[: len(_CAMERAS)]))
-    except CalibrationError:
-        return {}
-
-
-def _parse_cameras(cameras: Cameras) -> tuple[int, int]:
-    text = (cameras if isinstance(cameras, str) else ",".join(map(str, cameras))).strip().lower()
-    if text in _NAMED_PAIRS:
-        return _NAMED_PAIRS[text]
-    numbers = re.findall(r"\d{1,3}", text)
-    if len(numbers) != 2:
-        raise CalibrationError(f"{cameras!r} is not a pair of cameras. Give two numbers, like 2,3.")
-    return int(numbers[0]), int(numbers[1])
 
 
 def rig_from_projections(left: Array, right: Array, size: Size | None) -> Rig:

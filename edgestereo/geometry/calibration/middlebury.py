@@ -1,5 +1,7 @@
 """The `calib.txt` of Middlebury and ETH3D scenes, whose baseline is in millimetres."""
 
+import re
+
 from edgestereo.errors import CalibrationError
 from edgestereo.geometry.calibration.entries import Entries, frame_size
 from edgestereo.geometry.rig import Rig
@@ -7,8 +9,8 @@ from edgestereo.geometry.rig import Rig
 _DOFFS_ROUNDING_PX = 1.0
 
 
-def is_middlebury(entries: Entries) -> bool:
-    return "cam0" in entries
+def is_middlebury(text: str) -> bool:
+    return re.search(r"(?im)^[ \t]*cam0[ \t]*[=:][ \t\[]*[-+.\d]", text) is not None
 
 
 def read_middlebury(entries: Entries) -> Rig:

@@ -1,0 +1,32 @@
+#!/bin/sh
+# Makes the image's environment from the lock files. A GPU image names its CUDA lock.
+set -eu
+locks="$(dirname "$0")/locks"
+venv=/opt/edgestereo/venv
+
+# TensorRT, and a Jetson's OpenCV, are the base's. They are not imported here: TensorRT needs
+# libraries that the host only adds at run time.
+/usr/bin/python3 -m venv --system-site-packages --without-pip "$venv"
+/usr/bin/python3 -m venv /build/tools
+
+base_has() {
+    "$venv/bin/python" -c "import importlib.util as u, sys; sys.exit(not u.find_spec('$1'))"
+}
+install() {
+    /build/tools/bin/pip --python "$venv/bin/python" install --no-cache-dir --no-deps \
+        --ignore-installed --require-hashes "$@"
+}
+
+/build/tools/bin/pip install --no-cache-dir --no-deps --require-hashes -r "$locks/tools.txt"
+# The project's own markers read the build host's kernel, so the locks decide instead.
+install --only-binary :all: -r "$locks/runtime.txt"
+base_has cv2 || install --only-binary :all: -r "$locks/opencv.txt"
+if [ $# -gt 0 ]; then
+    install --only-binary :all: -r "$locks/$1.txt"
+    if ! base_has pycuda; then
+        cuda="${CUDA_ROOT:-/usr/local/cuda}"
+        # There is no driver at build time, so it links against the toolkit's stub.
+        PATH="$cuda/bin:$PATH" CUDA_ROOT="$cuda" LIBRARY_PATH="$cuda/lib64/stubs:${LIBRARY_PATH:-}" \
+            CFLAGS=-g0 CXXFLAGS=-g0 install -r "$locks/pycuda.txt"
+    fi
+fi

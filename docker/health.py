@@ -1,0 +1,14 @@
+"""The container's health check. It imports nothing heavy, since it runs every few seconds."""
+
+import http.client
+import os
+import sys
+
+connection = http.client.HTTPConnection("127.0.0.1", int(os.environ["EDGESTEREO_PORT"]), timeout=3)
+try:
+    connection.request("GET", "/health")
+    response = connection.getresponse()
+    print(response.read().decode().strip())
+except (OSError, http.client.HTTPException) as cause:
+    sys.exit(f"The page does not answer: {cause}")
+sys.exit(response.status != 200)

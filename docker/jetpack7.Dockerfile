@@ -1,0 +1,30 @@
+# JetPack 7.2, which runs NVIDIA's ordinary arm64 images.
+ARG BASE_IMAGE=nvcr.io/nvidia/tensorrt:26.05-py3
+
+FROM ${BASE_IMAGE} AS build
+COPY docker/packages.sh /build/
+RUN /build/packages.sh python3-venv python3-dev g++
+COPY docker/locks /build/locks
+COPY docker/dependencies.sh /build/
+RUN /build/dependencies.sh cuda13
+COPY . /build/source
+RUN /build/source/docker/project.sh
+
+FROM ${BASE_IMAGE}
+COPY docker/packages.sh docker/user.sh docker/entrypoint.sh docker/health.py /opt/edgestereo/
+RUN /opt/edgestereo/packages.sh python3 ca-certificates && /opt/edgestereo/user.sh
+COPY --from=build /opt/edgestereo/venv /opt/edgestereo/venv
+ENV PATH=/opt/edgestereo/venv/bin:${PATH} \
+    EDGESTEREO_CACHE_DIR=/cache \
+    EDGESTEREO_HOST=0.0.0.0 \
+    EDGESTEREO_PORT=8750 \
+    EDGESTEREO_BACKEND=tensorrt \
+    NVIDIA_VISIBLE_DEVICES=all \
+    NVIDIA_DRIVER_CAPABILITIES=all \
+    IMAGE_JETPACK=7
+USER 1000
+WORKDIR /data
+VOLUME /cache
+EXPOSE 8750
+ENTRYPOINT ["/opt/edgestereo/entrypoint.sh"]
+CMD ["live", "--serve"]

@@ -1,0 +1,6 @@
+#!/bin/sh
+# Installs edgestereo itself, after its dependencies, so that a change to it rebuilds little.
+set -eu
+pip=/build/tools/bin/pip
+$pip wheel --no-cache-dir --no-deps --no-build-isolation --wheel-dir /build/wheels /build/source
+$pip --python /opt/edgestereo/venv/bin/python install --no-cache-dir --no-deps /build/wheels/*.whl

@@ -1,0 +1,40 @@
+# What the compose files share. IMAGE picks the Dockerfile.
+services:
+  base:
+    image: edgestereo:${IMAGE:-jetpack6}
+    build:
+      context: ..
+      dockerfile: docker/${IMAGE:-jetpack6}.Dockerfile
+    runtime: ${RUNTIME:-nvidia}
+    init: true
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    # The GPU's render node belongs to a group whose number differs between hosts.
+    group_add: [video, "${RENDER_GID:-104}"]
+    volumes:
+      - cache:/cache
+      - type: bind
+        source: ${TEGRA_RELEASE:-/etc/nv_tegra_release}
+        target: /etc/nv_tegra_release${TEGRA_RELEASE:+.absent}
+        read_only: true
+    logging:
+      driver: local
+
+  live:
+    extends: base
+    restart: unless-stopped
+    stop_grace_period: 20s
+    ports:
+      - ${PAGE_ADDRESS:-127.0.0.1}:${PAGE_PORT:-8750}:8750
+    environment:
+      EDGESTEREO_CONFIG: /config/live.toml
+    volumes:
+      - ${CONFIG_DIR:-./config}:/config:ro
+      - data:/data
+    healthcheck:
+      test: [CMD, python, /opt/edgestereo/health.py]
+      interval: 10s
+      timeout: 5s
+      retries: 3
+      # The first start builds an engine.
+      start_period: 20m

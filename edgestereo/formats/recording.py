@@ -1,0 +1,128 @@
+"""A folder of numbered frames with their timestamps, which only ever grows."""
+
+import csv
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock, Timeout
+
+from edgestereo.errors import InputError, OutputError
+from edgestereo.formats.arrays import Size
+from edgestereo.formats.files import check_writable, read_text, remove_unfinished, write_whole
+from edgestereo.formats.pairs import list_folder
+from edgestereo.formats.records import Record, parse_stored
+
+CARD_NAME, RIG_NAME, TIMESTAMPS_NAME = "recording.json", "rig.yaml", "timestamps.csv"
+_HEADINGS = b"frame,timestamp_ns\n"
+_MAX_CARD_MB, _MAX_TIMESTAMPS_MB = 1, 1000
+
+
+class RecordingCard(Record):
+    format_version: Literal[1] = 1
+    content: Literal["depth", "disparity", "pairs"]
+    size: Size
+    steps_per_unit: int | None = None  # of a PNG, in a metre or a pixel
+    model: str | None = None
+    kept: dict[str, float | None] | None = None
+
+
+class RecordingFullError(OutputError):
+    """The user's own cap is reached."""
+
+
+class Recording:
+    """One that is opened again goes on after its last frame."""
+
+    def __init__(self, folder: Path, max_mb: float | None = None) -> None:
+        self.folder, self.added, self._max_mb = folder, 0, max_mb
+        check_writable(folder / CARD_NAME)
+        folder.mkdir(parents=True, exist_ok=True)
+        entries = [each for each in list_folder(folder) if each.name != "lost+found"]
+        if entries and folder / CARD_NAME not in entries:
+            raise OutputError(f"{folder} holds other files. Record into a new folder.")
+        self._lock = FileLock(folder / ".lock", thread_local=False)
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout as cause:
+            raise OutputError(f"Another process records in {folder}. Choose another.") from cause
+        self._card: RecordingCard | None = None
+        self._bytes = self._next = 0
+        for each in [folder, *filter(Path.is_dir, entries)]:
+            remove_unfinished(each)
+            for entry in os.scandir(each):
+                self._bytes += entry.stat().st_size * entry.is_file()
+                if number := re.fullmatch(r"(\d+)\.png", entry.name):
+                    self._next = max(self._next, int(number[1]) + 1)
+
+    def describe(self, card: RecordingCard, rig: bytes | None = None) -> None:
+        """Before the first frame. Frames of two descriptions never share a folder."""
+        if card == self._card and rig is None:
+            return
+        card_path, rig_path = self.folder / CARD_NAME, self.folder / RIG_NAME
+        if card_path.exists():
+            text = read_text(card_path, _MAX_CARD_MB)
+            stored = parse_stored(RecordingCard, text, card_path, OutputError)
+            changed = [key for key, value in card if getattr(stored, key) != value]
+            changed += ["rig"] * bool(rig and rig_path.exists() and rig_path.read_bytes() != rig)
+            if changed:
+                raise OutputError(
+                    f"{self.folder} holds a recording with another {' and '.join(changed)}. "
+                    "Record into a new folder."
+                )
+        files = {card_path: card.model_dump_json(indent=1, exclude_none=True).encode()}
+        files |= {self.folder / TIMESTAMPS_NAME: _HEADINGS} | ({rig_path: rig} if rig else {})
+        files = {path: content for path, content in files.items() if not path.exists()}
+        write_whole(files)
+        self._card, self._bytes = card, self._bytes + sum(map(len, files.values()))
+
+    def add(self, timestamp_ns: int, pngs: Mapping[str, bytes]) -> None:
+        """`pngs` is by subfolder. A frame is stored with its timestamp, or not at all."""
+        name = f"{self._next:06d}"
+        line = f"{name},{timestamp_ns}\n".encode()
+        files = {self.folder / kind / f"{name}.png": content for kind, content in pngs.items()}
+        total = self._bytes + len(line) + sum(map(len, files.values()))
+        if self._max_mb is not None and total > self._max_mb * 1e6:
+            raise RecordingFullError(f"{self.folder} has reached its cap of {self._max_mb:g} MB.")
+        write_whole(files)
+        try:
+            self._append(line)
+        except OSError as cause:
+            for path in files:
+                path.unlink()
+            raise OutputError(
+                f"Cannot write in {self.folder}: {cause.strerror}. Free some space."
+            ) from cause
+        self._bytes, self._next, self.added = total, self._next + 1, self.added + 1
+
+    def _append(self, line: bytes) -> None:
+        with (self.folder / TIMESTAMPS_NAME).open("r+b", buffering=0) as file:
+            # Lost power can leave half a line.
+            start = file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
+            end = file.seek(start + file.read().rfind(b"\n") + 1)
+            try:
+                file.truncate()
+                while line:
+                    line = line[file.write(line) :]
+                os.fsync(file.fileno())
+            except OSError:
+                file.truncate(end)
+                raise
+
+    def close(self) -> None:
+        self._lock.release()
+
+
+def read_timestamps(folder: Path) -> dict[str, int]:
+    """Nanoseconds by frame name. Empty for a folder that has none."""
+    path = folder / TIMESTAMPS_NAME
+    if not (folder / CARD_NAME).exists() or not path.exists():
+        return {}
+    whole_lines = read_text(path, _MAX_TIMESTAMPS_MB).rpartition("\n")[0].splitlines()
+    with suppress(ValueError, csv.Error):
+        rows = list(filter(None, csv.reader(whole_lines)))[1:]
+        return {f"{int(name):06d}": int(timestamp_ns) for name, timestamp_ns in rows}
+    raise InputError(f"{path} has been changed. Restore it, or delete it to go without timestamps.")

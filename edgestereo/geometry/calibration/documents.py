@@ -1,0 +1,165 @@
+"""YAML, JSON, XML and npz files as plain nested data, and the numbers inside them."""
+
+import io
+import json
+import math
+import re
+import zipfile
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import yaml
+
+from edgestereo.errors import CalibrationError
+from edgestereo.formats.arrays import Array, Size
+from edgestereo.geometry.calibration.entries import frame_size
+from edgestereo.geometry.optics import Lens, Optics, as_numbers
+
+# Rectification maps may be stored beside the matrices, and are not read.
+_MAX_NPZ_ENTRY_BYTES = 10_000
+_MAX_DEPTH = 4
+DISTORTION_COUNTS = (4, 5, 8, 12, 14)
+_LENSES: dict[str, Lens] = {
+    **dict.fromkeys(("pinhole", "plumbbob", "rationalpolynomial", "none"), "pinhole"),
+    **dict.fromkeys(("radtan", "radialtangential"), "pinhole"),
+    **dict.fromkeys(("fisheye", "equidistant", "equi", "kannalabrandt"), "fisheye"),
+}
+
+
+def plain_key(key: object) -> str:
+    return re.sub(r"[\W_]", "", str(key)).lower()
+
+
+class Document:
+    """Keys match whatever their case and punctuation."""
+
+    def __init__(self, content: object) -> None:
+        items = content.items() if isinstance(content, Mapping) else ()
+        self.values: dict[str, Any] = {plain_key(key): value for key, value in items}
+
+    def get(self, *keys: str) -> Any:
+        return next((self.values[k] for k in map(plain_key, keys) if k in self.values), None)
+
+    def has(self, *keys: str) -> bool:
+        return self.get(*keys) is not None
+
+    def numbers(self, keys: str | tuple[str, ...], *counts: int) -> Array:
+        """Under the first of the keys that is there."""
+        keys = (keys,) if isinstance(keys, str) else keys
+        if not self.has(*keys):
+            raise CalibrationError(f"It has no {keys[0]}. Give the file that holds it too.")
+        try:
+            found = [float(each) for each in islice(_leaves(self.get(*keys)), max(counts) + 1)]
+        except (ValueError, TypeError, OverflowError):
+            found = []
+        if len(found) not in counts or not all(map(math.isfinite, found)):
+            raise CalibrationError(
+                f"Its {keys[0]} must be {' or '.join(map(str, counts))} finite numbers, with "
+                "decimal points and no unit. Correct it, or copy the file again."
+            )
+        return np.array(found)
+
+    def number(self, *keys: str) -> float:
+        return float(self.numbers(keys, 1)[0])
+
+    def size(self) -> Size | None:
+        if self.has(*(both := ("resolution", "image_size", "img_size", "frame_size", "size"))):
+            return frame_size(*self.numbers(both, 2))
+        if self.has("image_width", "width"):
+            return frame_size(*(self.number(f"image_{key}", key) for key in ("width", "height")))
+        return None
+
+
+def _leaves(value: Any, depth: int = 0) -> Iterator[Any]:
+    if isinstance(value, Mapping):
+        value = value.get("data")
+    if isinstance(value, list) and value and depth < _MAX_DEPTH:
+        for each in value:
+            yield from _leaves(each, depth + 1)
+    elif isinstance(value, str) and value.strip():
+        yield from value.split()
+    else:
+        yield value
+
+
+def lens_named(name: object) -> Lens:
+    if plain_key(name) not in _LENSES:
+        raise CalibrationError(
+            f"Its lens model is {str(name)[:40]!r}. Calibrate with a pinhole (radial-tangential) "
+            "or a fisheye (equidistant) model."
+        )
+    return _LENSES[plain_key(name)]
+
+
+def make_optics(matrix: Array, distortion: Array, lens: Lens) -> Optics:
+    if lens == "fisheye" and distortion[4:].any():
+        raise CalibrationError("A fisheye lens has four coefficients, and this has more. Check it.")
+    kept = distortion[:4] if lens == "fisheye" else distortion
+    return Optics(as_numbers(matrix), as_numbers(kept), lens)
+
+
+def camera_matrix(fx: float, fy: float, cx: float, cy: float) -> Array:
+    return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+
+
+class _Loader(yaml.BaseLoader):
+    """It builds only text, lists and mappings, whatever the tags."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key.value, str) and key.value in seen:
+                line = key.start_mark.line + 1
+                raise CalibrationError(f"Line {line} gives {key.value} a second time. Keep one.")
+            seen.add(key.value if isinstance(key.value, str) else None)
+        return super().construct_mapping(node, deep)
+
+
+def parse_text(text: str) -> Document:
+    start = text.lstrip()
+    try:
+        if start.startswith("<"):
+            return Document(_from_xml(ElementTree.fromstring(start)))
+        if start.startswith("{"):
+            return Document(json.loads(text))
+        # OpenCV's first line is not valid YAML. `ros2 topic echo` leaves an empty document.
+        documents = yaml.load_all(re.sub(r"(?m)^%YAML.*", "", text), _Loader)
+        return Document(next(filter(None, documents), None))
+    except CalibrationError:
+        raise
+    except (ElementTree.ParseError, ValueError, yaml.YAMLError, RecursionError) as cause:
+        reason = str(cause)
+        if isinstance(cause, yaml.MarkedYAMLError) and cause.problem_mark:
+            reason = f"{cause.problem}, at line {cause.problem_mark.line + 1}"
+        raise CalibrationError(
+            f"It is damaged, or in no format that is known ({' '.join(reason.split())[:200]}). "
+            "Correct it, or copy the file again."
+        ) from cause
+
+
+def _from_xml(element: ElementTree.Element) -> Any:
+    return {child.tag: _from_xml(child) for child in element} or (element.text or "").strip()
+
+
+def parse_npz(content: bytes) -> Document:
+    try:
+        with np.load(io.BytesIO(content)) as archive:
+            values = {}
+            for entry in archive.zip.infolist():
+                if entry.file_size <= _MAX_NPZ_ENTRY_BYTES:
+                    name = entry.filename.removesuffix(".npy")
+                    values[name] = _small_array(archive, name)
+    except (zipfile.BadZipFile, OSError, EOFError) as cause:
+        raise CalibrationError("It is not a whole npz file. Copy it again.") from cause
+    return Document(values)
+
+
+def _small_array(archive: Any, name: str) -> Any:
+    """None for pickled objects, which are never loaded."""
+    try:
+        return np.asarray(archive[name]).tolist()
+    except (ValueError, MemoryError):
+        return None

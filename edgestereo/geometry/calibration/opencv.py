@@ -1,0 +1,121 @@
+"""The matrices of OpenCV's stereo calibration, under their usual names. Rigs are saved so too."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from edgestereo.errors import CalibrationError, OutputError
+from edgestereo.formats.arrays import Array
+from edgestereo.geometry.calibration.documents import (
+    DISTORTION_COUNTS,
+    Document,
+    lens_named,
+    make_optics,
+)
+from edgestereo.geometry.cameras import Camera, pose_of, projected_camera
+from edgestereo.geometry.optics import Lens, Optics, as_numbers
+from edgestereo.geometry.rig import Rig
+
+RIG_SUFFIXES = (".yaml", ".yml", ".json", ".xml")
+_FORMAT_VERSION = 1
+_SIDES = (("1", "l", "left"), ("2", "r", "right"))
+_MATRIX = ("K", "M", "camera_matrix", "mtx", "cm", "intrinsic", "intrinsics", "intrinsic_matrix")
+_DISTORTION = ("D", "dist", "dist_coeffs", "dist_coeff", "distortion", "distortion_coefficients")
+_RECTIFICATION = ("R", "rect", "rectification", "rectification_matrix")
+_PROJECTION = ("P", "proj", "projection", "projection_matrix")
+_ROTATION = ("R", "rot", "rotation", "rotation_matrix")
+_TRANSLATION = ("T", "trans", "translation", "translation_vector")
+# A real lens's tangential terms are far smaller than this.
+_MAX_TANGENTIAL = 0.02
+
+
+def _names(stems: Sequence[str], side: int) -> tuple[str, ...]:
+    marks = _SIDES[side]
+    return tuple(name for stem in stems for mark in marks for name in (stem + mark, mark + stem))
+
+
+def is_opencv(document: Document) -> bool:
+    return document.has(*_names(_MATRIX + _PROJECTION, 0), *_names(_MATRIX, 1), *_TRANSLATION)
+
+
+def merge(documents: Sequence[Document]) -> Document:
+    merged = Document({})
+    for document in documents:
+        for key, value in document.values.items():
+            is_matrix = isinstance(value, list | dict)
+            if merged.values.setdefault(key, value) != value and is_matrix:
+                raise CalibrationError(
+                    f"Two files give different values of {key.upper()}. Name one calibration's."
+                )
+    return merged
+
+
+def read_opencv(document: Document, lens: Lens | None) -> dict[int, Camera]:
+    if document.has("format_version") and document.number("format_version") != _FORMAT_VERSION:
+        raise CalibrationError("It is from a later release. Upgrade edgestereo.")
+    size, sides = document.size(), range(2)
+    projections = [document.has(*_names(_PROJECTION, side)) for side in sides]
+    if all(projections) and not document.has(*_names(_MATRIX, 0), *_TRANSLATION):
+        found = [document.numbers(_names(_PROJECTION, side), 12) for side in sides]
+        optics = [Optics(as_numbers(each.reshape(3, 4)[:, :3]), (0,) * 5) for each in found]
+        return {side: projected_camera(optics[side], found[side], size) for side in sides}
+    matrices = [document.numbers(_names(_MATRIX, side), 9) for side in sides]
+    distortions = [document.numbers(_names(_DISTORTION, s), *DISTORTION_COUNTS) for s in sides]
+    lens = _lens(document, distortions, lens)
+    optics = [make_optics(matrices[side], distortions[side], lens) for side in sides]
+    if all(projections) and all(document.has(*_names(_RECTIFICATION, side)) for side in sides):
+        turns = [as_numbers(document.numbers(_names(_RECTIFICATION, side), 9)) for side in sides]
+        return {
+            side: projected_camera(
+                replace(optics[side], rotation=turns[side]),
+                document.numbers(_names(_PROJECTION, side), 12),
+                size,
+            )
+            for side in sides
+        }
+    pose = pose_of(document.numbers(_ROTATION, 9, 3), document.numbers(_TRANSLATION, 3))
+    return {0: Camera(optics[0], size=size), 1: Camera(optics[1], pose, size)}
+
+
+def _lens(document: Document, distortions: list[Array], given: Lens | None) -> Lens:
+    if document.has("distortion_model"):
+        return lens_named(document.get("distortion_model"))
+    if given:
+        return given
+    if any(len(each) != 4 for each in distortions):
+        return "pinhole"
+    if np.abs(distortions)[:, 2:].max() > _MAX_TANGENTIAL:
+        return "fisheye"
+    raise CalibrationError(
+        "Its four distortion coefficients could be of either kind of lens. Give --lens fisheye "
+        "if cv2.fisheye made it, or else --lens pinhole."
+    )
+
+
+def check_rig_suffix(suffix: str) -> None:
+    if suffix.lower() not in RIG_SUFFIXES:
+        raise OutputError(f"A rig cannot be a {suffix!r} file. End its name in .yaml or .json.")
+
+
+def encode_rig(rig: Rig, suffix: str) -> bytes:
+    """OpenCV's FileStorage reads it too. Lengths are in metres."""
+    assert rig.size is not None, "only a rig from `for_frame` is written"
+    storage = cv2.FileStorage(suffix.lower(), cv2.FILE_STORAGE_WRITE | cv2.FILE_STORAGE_MEMORY)
+    values: dict[str, int | str | Array] = {"format_version": _FORMAT_VERSION, "units": "m"}
+    values |= {"image_width": rig.size.width, "image_height": rig.size.height}
+    values |= {f"P{side + 1}": rig.projection(side) for side in range(2)}
+    if rig.optics:
+        left, right = rig.optics
+        values["distortion_model"] = left.lens
+        for number, each in enumerate(rig.optics, 1):
+            values[f"K{number}"], values[f"R{number}"] = each.matrix, each.turn
+            values[f"D{number}"] = np.array([each.distortion], float)
+        values["R"], values["T"] = right.turn.T @ left.turn, right.turn.T[:, :1] * -rig.baseline_m
+    for key, value in values.items():
+        storage.write(key, value)
+    # OpenCV 4 writes 1. for 1.0, which is not JSON, and reads only its own first line of YAML.
+    text = re.sub(r"(?<=\d)\.(?!\d)", ".0", storage.releaseAndGetString())
+    return re.sub(r"^%YAML.*", "%YAML:1.0", text).encode()

@@ -1,0 +1,41 @@
+"""From raw views to rectified ones."""
+
+from functools import lru_cache
+
+import cv2
+import numpy as np
+
+from edgestereo.formats.arrays import Array, Image, Mask, Size, size_of
+from edgestereo.geometry.rig import Rig
+
+
+class Rectifier:
+    """One view of a rig that fits its frames, rectified and shrunk to `size` in one pass."""
+
+    def __init__(self, rig: Rig, side: int, size: Size) -> None:
+        assert rig.optics is not None, "a rectified rig needs no maps"
+        assert rig.size is not None, "the rig comes from `for_frame`"
+        # Interpolation reads two pixels a side, so a stronger shrink would alias without this.
+        step = max(1, rig.size.width // size.width)
+        self._source = Size(rig.size.width // step, rig.size.height // step)
+        optics = rig.resized(self._source).optics
+        assert optics is not None
+        x_px, y_px = optics[side].source_maps(rig.resized(size).matrix(side), size)
+        self._maps = cv2.convertMaps(x_px, y_px, cv2.CV_16SC2)
+        self.seen = _inside(x_px, self._source.width, 1) & _inside(y_px, self._source.height, 0)
+
+    def __call__(self, view: Image) -> Image:
+        if size_of(view) != self._source:
+            view = cv2.resize(view, self._source, interpolation=cv2.INTER_AREA)
+        return cv2.remap(view, *self._maps, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+
+
+def _inside(source_px: Array, side_px: int, axis: int) -> Mask:
+    """Far out, a lens's polynomial turns back, and would show the picture a second time."""
+    rising = np.diff(source_px, axis=axis, append=np.inf) > 0
+    inside: Mask = (source_px >= -0.5) & (source_px <= side_px - 0.5) & rising
+    return inside
+
+
+# Two views for the network, and the left one at its own size.
+rectifier = lru_cache(maxsize=6)(Rectifier)

@@ -1,0 +1,1 @@
+"""Depth from cameras, streams and videos, and where it goes."""

@@ -1,0 +1,106 @@
+"""Live cameras and streams, each read by a thread that reopens it when it fails."""
+
+import logging
+import threading
+from functools import partial
+
+from edgestereo.errors import InputError
+from edgestereo.formats.arrays import Size, check_size, size_of
+from edgestereo.runtime.live.devices import Device
+from edgestereo.runtime.live.pairing import Pairing
+from edgestereo.runtime.live.pairs import (
+    Pair,
+    Shot,
+    Slot,
+    Source,
+    SourceOptions,
+    split_shot,
+    start_thread,
+)
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 5
+# V4L2 gives up on a stalled camera after 10 s.
+_CLOSE_PATIENCE_S = 12
+
+
+class CameraSource(Source):
+    """A camera that cannot be opened at the start is an error. Later, it is waited for."""
+
+    live = True
+
+    def __init__(self, sources: list[str], options: SourceOptions) -> None:
+        self._options, self._pairing = options, Pairing(options.max_skew_ms)
+        self._devices = [Device(source, options) for source in sources]
+        self._newest: Slot[Pair] = Slot(lossy=True)
+        self._faults: list[str | None] = [None for _ in sources]
+        self._size: Size | None = options.capture_size
+        self._closing = threading.Event()
+        try:
+            for side in range(len(sources)):
+                self._deliver(side, self._open(side))
+        except BaseException:
+            for device in self._devices:
+                device.close()
+            raise
+        self._threads = [
+            start_thread("camera", partial(self._follow, side), self._newest)
+            for side in range(len(sources))
+        ]
+
+    def _open(self, side: int) -> Shot:
+        self._devices[side].open()
+        return self._read(side)
+
+    def _read(self, side: int) -> Shot:
+        device = self._devices[side]
+        shot = device.read()
+        self._size = self._size or check_size(size_of(shot.image), f"A frame of {device.name}")
+        if size_of(shot.image) != self._size:
+            raise InputError(
+                f"{device.name} sends {size_of(shot.image)} frames, not {self._size}. "
+                "Choose a --capture-size that every camera has, or set the camera's own mode."
+            )
+        return shot
+
+    def _deliver(self, side: int, shot: Shot) -> None:
+        if len(self._devices) == 1:
+            self._newest.put(split_shot(shot, self._options.layout))
+        elif pair := self._pairing.add(side, shot):
+            self._newest.put(pair)
+
+    def _follow(self, side: int) -> None:
+        device, retry_s = self._devices[side], _FIRST_RETRY_S
+        try:
+            while not self._closing.is_set():
+                try:
+                    shot = self._open(side) if self._faults[side] else self._read(side)
+                except InputError as fault:
+                    self._faults[side] = str(fault)
+                    device.close()
+                    self._closing.wait(retry_s)
+                    retry_s = min(2 * retry_s, _LAST_RETRY_S)
+                    continue
+                if self._faults[side]:
+                    log.info("%s is back", device.name)
+                self._faults[side], retry_s = None, _FIRST_RETRY_S
+                self._deliver(side, shot)
+        finally:
+            device.close()
+
+    def read(self) -> Pair | None:
+        return self._newest.take()
+
+    @property
+    def dropped(self) -> int:
+        return self._newest.dropped + self._pairing.dropped
+
+    @property
+    def problems(self) -> list[str]:
+        return [f"{fault} Retrying." for fault in self._faults if fault] or self._pairing.problems
+
+    def close(self) -> None:
+        self._closing.set()
+        for thread in self._threads:
+            thread.join(_CLOSE_PATIENCE_S)

@@ -1,0 +1,111 @@
+"""Saving pairs as they come, or only those that help a calibration."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from edgestereo.formats.arrays import Array, Image, Size, size_of
+from edgestereo.formats.images import encode_png
+from edgestereo.formats.pixels import to_rgb_pair
+from edgestereo.formats.recording import Recording, RecordingCard
+from edgestereo.geometry.chessboard import BoardViews, edge_width_px, find_board
+from edgestereo.runtime.live.health import Health, StreamStatus
+from edgestereo.runtime.live.pairs import Source
+from edgestereo.runtime.live.preview import Drawn, Preview, panel_size
+
+_GRID = Size(8, 6)
+# At 640 px wide. A sharp webcam's edges are about 3 px.
+_MAX_EDGE_WIDTH_PX = 4.5
+_MIN_MOVE_SHARE = 0.04
+_GREEN = (40, 220, 90)
+
+
+class BoardPicker:
+    """Wants sharp views of the board, in poses that it has not had yet."""
+
+    def __init__(self, board: Size) -> None:
+        self._board = board
+        self._kept: list[Array] = []
+        self.covered = np.zeros((2, _GRID.height, _GRID.width), bool)
+
+    @property
+    def coverage_percent(self) -> float:
+        return 100 * float(self.covered.mean())
+
+    def judge(self, left: Image, right: Image) -> tuple[BoardViews | None, str | None]:
+        """The corners, and why the pair is not wanted, if it is not."""
+        size, found = size_of(left), find_board(left, right, self._board)
+        if found is None:
+            return None, f"Show the whole {self._board} board to both cameras."
+        widths_px = map(edge_width_px, (left, right), found, [self._board] * 2)
+        if max(widths_px) > _MAX_EDGE_WIDTH_PX * max(1, size.width / 640):
+            return found, "The board is blurred. Hold it still, and add light."
+        orders = found.left, found.left[::-1]
+        moves_px = (np.linalg.norm(a - b, axis=1).mean() for a in self._kept for b in orders)
+        if min(moves_px, default=np.inf) < _MIN_MOVE_SHARE * np.hypot(*size):
+            return found, "Move or tilt the board."
+        self._kept.append(found.left)
+        for covered, corners in zip(self.covered, found, strict=True):
+            columns, rows = (corners / size * _GRID).astype(int).clip(0, np.subtract(_GRID, 1)).T
+            covered[rows, columns] = True
+        return found, None
+
+
+class Capture:
+    def __init__(
+        self,
+        source: Source,
+        folder: Path,
+        *,
+        swap: bool = False,
+        board: Size | None = None,
+        every_s: float = 0,
+        max_mb: float | None = None,
+    ) -> None:
+        self._source, self._swap, self._every_s = source, swap, every_s
+        self.picker, self.preview = board and BoardPicker(board), Preview()
+        self.recording = Recording(folder, max_mb)
+        self._health, self._saved_ns, self._advice = Health(), -np.inf, ""
+
+    @property
+    def status(self) -> StreamStatus:
+        return self._health.status(self._source.dropped, self._source.problems)
+
+    def __str__(self) -> str:
+        covered = f", {self.picker.coverage_percent:.0f}% covered" if self.picker else ""
+        return f"{self.recording.added} pairs saved{covered}. {self._advice}".strip()
+
+    def step(self) -> None:
+        """Takes one pair, if one comes. EOFError at the end of a file."""
+        if (pair := self._source.read()) is None:
+            return
+        views = (pair.right, pair.left) if self._swap else (pair.left, pair.right)
+        left, right = to_rgb_pair(*views, self._source.bit_depth)
+        self._health.saw(left, right)
+        found, wanted = None, abs(pair.timestamp_ns - self._saved_ns) >= self._every_s * 1e9
+        if wanted and self.picker:
+            found, refusal = self.picker.judge(left, right)
+            wanted, self._advice = not refusal, refusal or ""
+        if wanted:
+            self.recording.describe(RecordingCard(content="pairs", size=size_of(left)))
+            files = {"left": encode_png(views[0]), "right": encode_png(views[1])}
+            self.recording.add(pair.timestamp_ns, files)
+            self._saved_ns = pair.timestamp_ns
+        self._health.finished(pair.captured_s)
+        self.preview.show(lambda: self._draw(left, right, found))
+
+    def _draw(self, left: Image, right: Image, found: BoardViews | None) -> Drawn:
+        size, panels = panel_size(left), {}
+        for side, (caption, view) in enumerate({"Left view": left, "Right view": right}.items()):
+            panel = panels[caption] = cv2.resize(view, size, interpolation=cv2.INTER_AREA)
+            if self.picker:
+                cells = self.picker.covered[side].astype(np.uint8)
+                covered = cv2.resize(cells, size, interpolation=cv2.INTER_NEAREST_EXACT) > 0
+                panel[covered] = panel[covered] * 0.7 + np.multiply(_GREEN, 0.3)
+            for x, y in found[side] * size.width / left.shape[1] if found else []:
+                cv2.circle(panel, (round(x), round(y)), 3, (255, 80, 40), -1, cv2.LINE_AA)
+        return Drawn(panels, note=str(self))
+
+    def close(self) -> None:
+        self.recording.close()

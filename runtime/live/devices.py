@@ -1,0 +1,139 @@
+"""Opening one camera or stream with OpenCV."""
+
+import os
+import re
+import sys
+import time
+from pathlib import Path
+
+import cv2
+
+from edgestereo.errors import BackendError, InputError
+from edgestereo.formats.arrays import Size
+from edgestereo.runtime.live.pairs import Shot, SourceOptions
+
+STALL_S = 3
+_OPEN_TIMEOUT_S = 5
+_URL = re.compile(r"(?i)(rtsps?|https?)://")
+_V4L_LINKS = Path("/dev/v4l")
+_CSI_SIZE, _CSI_FPS = Size(1280, 720), 30
+_AV_LOG_QUIET = "-8"
+
+
+def is_device(source: str) -> bool:
+    named = re.fullmatch(r"\d{1,3}|/dev/.+|(csi|gst):.*", source, re.DOTALL)
+    return bool(named or _URL.match(source))
+
+
+def shown_name(source: str) -> str:
+    """A password can be in any part of a URL but its host, and anywhere in a pipeline."""
+    if source.startswith("gst:"):
+        return "the GStreamer pipeline"
+    if not re.search(r"://|:.*@", source):
+        return source
+    plain = re.fullmatch(r"(\w+://)(?:[^/?#]*@)?([\w.-]+|\[[\w:]+\])(:\d+)?([/?#][^@]*)?", source)
+    return f"{plain[1]}{plain[2]}{plain[3] or ''}" if plain else "the URL"
+
+
+def stable_path(device: Path) -> Path:
+    """A camera that comes back may get another number. Its port comes before its name, since
+    two cameras of one make often share that."""
+    links = [*sorted(_V4L_LINKS.glob("by-path/*")), *sorted(_V4L_LINKS.glob("by-id/*"))]
+    same = (link for link in links if link.resolve() == device)
+    return device if device.is_symlink() else next(same, device)
+
+
+def csi_pipeline(source: str, options: SourceOptions) -> str:
+    """Only numbers go into it."""
+    if not (match := re.fullmatch(r"csi:(?://)?(\d{1,2})", source)):
+        raise InputError(f"{shown_name(source)!r} is not a CSI camera. Give csi:0 or csi:1.")
+    width, height = options.capture_size or _CSI_SIZE
+    return (
+        f"nvarguscamerasrc sensor-id={int(match[1])} ! video/x-raw(memory:NVMM),format=NV12,"
+        f"width={width:d},height={height:d},framerate={round(options.fps or _CSI_FPS)}/1 ! "
+        "nvvidconv ! video/x-raw,format=BGRx ! videoconvert ! video/x-raw,format=BGR ! "
+        "appsink drop=true max-buffers=1 sync=false"
+    )
+
+
+def quieten_libraries() -> None:
+    """They would print a URL, with its password, and a line for each failed retry."""
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", _AV_LOG_QUIET)
+    getattr(cv2.utils, "logging", cv2).setLogLevel(0)
+
+
+class Device:
+    def __init__(self, source: str, options: SourceOptions) -> None:
+        self.name, self._options = shown_name(source), options
+        self._capture = cv2.VideoCapture()
+        self._target: str | int | Path = source
+        if _URL.match(source):
+            self._api, self._hint = cv2.CAP_FFMPEG, "Check its address, user and password."
+        elif source.startswith(("csi:", "gst:")):
+            if not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
+                raise BackendError(
+                    "This OpenCV has no GStreamer. Use the system's: uninstall pip's "
+                    "opencv-python packages, and make the venv with --system-site-packages."
+                )
+            self._target = source[4:] if source[0] == "g" else csi_pipeline(source, options)
+            self._api = cv2.CAP_GSTREAMER
+            self._hint = "Check the camera's mode, and on a Jetson that nvargus-daemon runs."
+        elif sys.platform == "linux":
+            self.name = f"/dev/video{int(source)}" if source.isdecimal() else source
+            self._target, self._api = stable_path(Path(self.name)), cv2.CAP_V4L2
+            self._hint = "Check that it is plugged in and free, and that you are in group video."
+        else:
+            self._target, self._api = int(source) if source.isdecimal() else source, cv2.CAP_ANY
+            self._hint = "Check that it is plugged in and free."
+        if options.pixel_format and not self._is_usb:
+            raise InputError("Only a USB camera has a choice of --pixel-format. Leave it out.")
+
+    @property
+    def _is_usb(self) -> bool:
+        return self._api in (cv2.CAP_V4L2, cv2.CAP_ANY)
+
+    def open(self) -> None:
+        quieten_libraries()
+        target = str(self._target.resolve()) if isinstance(self._target, Path) else self._target
+        settings = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 1000 * _OPEN_TIMEOUT_S]
+        settings += [cv2.CAP_PROP_READ_TIMEOUT_MSEC, 1000 * STALL_S]
+        if self._api == cv2.CAP_FFMPEG:
+            # Each further decoding thread holds one more frame back.
+            settings += [cv2.CAP_PROP_N_THREADS, 1]
+        if not self._capture.open(target, self._api, [] if self._is_usb else settings):
+            raise InputError(f"Cannot open {self.name}. {self._hint}")
+        if self._is_usb:
+            self._choose_mode()
+
+    def _choose_mode(self) -> None:
+        options, capture = self._options, self._capture
+        # The format goes first, since it decides which sizes and rates there are.
+        if options.pixel_format:
+            code = int.from_bytes(options.pixel_format.ljust(4).encode(), "little")
+            capture.set(cv2.CAP_PROP_FOURCC, code)
+            if int(capture.get(cv2.CAP_PROP_FOURCC)) != code:
+                raise InputError(
+                    f"{self.name} has no {options.pixel_format}. "
+                    "List its modes with v4l2-ctl --list-formats-ext."
+                )
+        if options.capture_size:
+            capture.set(cv2.CAP_PROP_FRAME_WIDTH, options.capture_size.width)
+            capture.set(cv2.CAP_PROP_FRAME_HEIGHT, options.capture_size.height)
+        if options.fps:
+            capture.set(cv2.CAP_PROP_FPS, options.fps)
+
+    def read(self) -> Shot:
+        grabbed = self._capture.grab()
+        now_s, now_ns, age_s = time.monotonic(), time.time_ns(), 0.0
+        if grabbed and self._api == cv2.CAP_V4L2:
+            # Most drivers stamp a frame on the monotonic clock, as its transfer starts.
+            stamped_s = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            age_s = now_s - stamped_s if 0 <= now_s - stamped_s < 1 else 0
+        decoded, image = self._capture.retrieve() if grabbed else (False, None)
+        if not decoded or image is None:
+            raise InputError(f"No frame comes from {self.name}. {self._hint}")
+        image = image if image.ndim == 2 else image[..., 2::-1]
+        return Shot(image, now_s - age_s, now_ns - round(age_s * 1e9))
+
+    def close(self) -> None:
+        self._capture.release()

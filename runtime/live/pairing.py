@@ -1,0 +1,56 @@
+"""Pairing two cameras' frames by their timestamps."""
+
+import threading
+import time
+from collections import deque
+from itertools import pairwise
+from statistics import median
+
+from edgestereo.runtime.live.pairs import Pair, Shot
+
+_KEPT, _TIMED = 4, 16
+# Of two free-running cameras, one frame is always within half a period.
+_PERIOD_SHARE = 0.55
+_PATIENCE_S = 3
+
+
+class Pairing:
+    def __init__(self, max_skew_ms: float | None, *, by_timestamp: bool = False) -> None:
+        self.dropped = 0
+        self._max_skew_s, self._by_timestamp = max_skew_ms and max_skew_ms / 1000, by_timestamp
+        self._waiting: tuple[list[Shot], list[Shot]] = ([], [])
+        self._times_s: list[deque[float]] = [deque(maxlen=_TIMED) for _ in self._waiting]
+        self._arrived_s, self._paired_s = [0.0, 0.0], time.monotonic()
+        self._lock = threading.Lock()
+
+    def _time_s(self, shot: Shot) -> float:
+        return shot.timestamp_ns / 1e9 if self._by_timestamp else shot.captured_s
+
+    def _allowed_s(self) -> float:
+        gaps = [[b - a for a, b in pairwise(times)] for times in self._times_s]
+        return self._max_skew_s or _PERIOD_SHARE * min(median(each or [0]) for each in gaps)
+
+    def add(self, side: int, shot: Shot) -> Pair | None:
+        with self._lock:
+            own, others, time_s = self._waiting[side], self._waiting[1 - side], self._time_s(shot)
+            self._times_s[side].append(time_s)
+            self._arrived_s[side] = time.monotonic()
+            skews_s = [abs(self._time_s(each) - time_s) for each in others]
+            if not skews_s or min(skews_s) > self._allowed_s():
+                own.append(shot)
+                self.dropped += len(own[:-_KEPT]) * (side == 0)
+                del own[:-_KEPT]
+                return None
+            place = skews_s.index(min(skews_s))
+            left, right = (others[place], shot) if side else (shot, others[place])
+            self.dropped += place if side else len(own)
+            del own[:], others[: place + 1]
+            self._paired_s = time.monotonic()
+        captured_s = min(left.captured_s, right.captured_s)
+        return Pair(left.image, right.image, captured_s, left.timestamp_ns)
+
+    @property
+    def problems(self) -> list[str]:
+        if min(self._arrived_s) - self._paired_s < _PATIENCE_S:
+            return []
+        return ["The cameras' frames are too far apart in time to pair. Raise --max-skew-ms."]

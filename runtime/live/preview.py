@@ -1,0 +1,72 @@
+"""The latest frame, for people. It is drawn only when somebody looks, and never by the pipeline."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from edgestereo.formats.arrays import Array, Image, Size, size_of
+from edgestereo.runtime.picture import colour_range_px, colour_scale, colourise
+from edgestereo.runtime.result import DepthFilter, DepthFrame
+
+_PANEL_WIDTH_PX = 800
+_RANGE_INERTIA = 0.8
+
+
+class Drawn(NamedTuple):
+    panels: dict[str, Image]  # by caption
+    ramp: Array | None = None
+    scale: Sequence[str] = ()
+    note: str = ""
+
+
+def panel_size(view: Array) -> Size:
+    size = size_of(view)
+    scale = min(1, _PANEL_WIDTH_PX / max(size))
+    return Size(max(1, round(size.width * scale)), max(1, round(size.height * scale)))
+
+
+class Preview:
+    def __init__(self) -> None:
+        self.frame: DepthFrame | None = None
+        self._shown: tuple[int, Callable[[], Drawn] | None] = (0, None)
+        self._drawn: tuple[int, Drawn | None] = (0, None)
+        self._range_px: Array | None = None
+        self._drawing = threading.Lock()
+
+    def show(self, draw: Callable[[], Drawn]) -> None:
+        self._shown = self._shown[0] + 1, draw
+
+    def show_depth(self, frame: DepthFrame, keep: DepthFilter) -> None:
+        self.frame = frame
+        self.show(lambda: self._draw_depth(frame, keep))
+
+    def latest(self) -> tuple[int, Drawn | None]:
+        with self._drawing:
+            number, draw = self._shown
+            if draw and number != self._drawn[0]:
+                self._drawn = number, draw()
+            return self._drawn
+
+    def _draw_depth(self, frame: DepthFrame, keep: DepthFilter) -> Drawn:
+        size = panel_size(frame.left)
+        disparity_px = cv2.resize(frame.disparity_px, size, interpolation=cv2.INTER_NEAREST_EXACT)
+        kept = cv2.resize(
+            keep.mask(frame).view(np.uint8), size, interpolation=cv2.INTER_NEAREST_EXACT
+        )
+        # The scale follows the scene slowly, so that colours do not flicker.
+        found_px = np.array(
+            colour_range_px(disparity_px[kept > 0][None] if kept.any() else disparity_px)
+        )
+        before_px = found_px if self._range_px is None else self._range_px
+        self._range_px = _RANGE_INERTIA * before_px + (1 - _RANGE_INERTIA) * found_px
+        range_px = float(self._range_px[0]), float(self._range_px[1])
+        panels = {
+            "Left view": cv2.resize(frame.left, size, interpolation=cv2.INTER_AREA),
+            "Depth" if frame.rig else "Disparity": colourise(disparity_px, range_px)
+            * kept[..., None],
+        }
+        note = "Black is left out: doubtful, or outside the range."
+        return Drawn(panels, *colour_scale(range_px, frame.rig), note)

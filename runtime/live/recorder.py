@@ -1,0 +1,42 @@
+"""Recording depth as one 16-bit PNG a frame."""
+
+from pathlib import Path
+
+import numpy as np
+
+from edgestereo.formats.arrays import size_of
+from edgestereo.formats.maps import encode_png16
+from edgestereo.formats.recording import Recording, RecordingCard
+from edgestereo.geometry.calibration.opencv import encode_rig
+from edgestereo.runtime.result import DepthFilter, DepthFrame
+
+_DEPTH_STEPS_PER_M = 1000
+# Up to 4096 px, where KITTI's 256 steps would lose whatever is nearer than 256 px.
+_DISPARITY_STEPS_PER_PX = 16
+
+
+class Recorder:
+    def __init__(self, folder: Path, keep: DepthFilter, model: str, max_mb: float | None) -> None:
+        self._keep, self._model = keep, model
+        self.recording = Recording(folder, max_mb)
+        self._described: object = None
+
+    def write(self, frame: DepthFrame) -> None:
+        rig, size, keep = frame.rig, size_of(frame.disparity_px), self._keep
+        kind = "depth" if rig else "disparity"
+        steps = _DEPTH_STEPS_PER_M if rig else _DISPARITY_STEPS_PER_PX
+        if self._described != (rig, size):
+            card = RecordingCard(
+                content=kind, size=size, steps_per_unit=steps, model=self._model, kept=vars(keep)
+            )
+            self.recording.describe(card, encode_rig(rig, ".yaml") if rig else None)
+            self._described = rig, size
+        values = frame.disparity_px
+        if rig:
+            values = keep.depth_m(frame)
+        elif frame.confidence is not None:
+            values = np.where(frame.confidence >= keep.min_confidence, values, np.nan)
+        self.recording.add(frame.timestamp_ns, {kind: encode_png16(values, steps)})
+
+    def close(self) -> None:
+        self.recording.close()

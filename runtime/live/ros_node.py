@@ -1,0 +1,84 @@
+"""A ROS 2 node on the system's rclpy, and images as its messages."""
+
+import array
+import importlib
+from typing import Any
+
+import cv2
+import numpy as np
+
+from edgestereo.errors import BackendError, InputError
+from edgestereo.formats.arrays import Array
+
+_DEPTH = 2
+# Channels, and the change to RGB. OpenCV names a Bayer pattern from its second row and column.
+_ENCODINGS: dict[str, tuple[int, int | None]] = {
+    **dict.fromkeys(("mono8", "mono16", "8uc1", "16uc1"), (1, None)),
+    **dict.fromkeys(("rgb8", "rgb16"), (3, None)),
+    **dict.fromkeys(("bgr8", "bgr16", "8uc3"), (3, cv2.COLOR_BGR2RGB)),
+    "rgba8": (4, cv2.COLOR_RGBA2RGB),
+    "bgra8": (4, cv2.COLOR_BGRA2RGB),
+    **dict.fromkeys(("yuv422", "uyvy"), (2, cv2.COLOR_YUV2RGB_UYVY)),
+    **dict.fromkeys(("yuv422_yuy2", "yuyv"), (2, cv2.COLOR_YUV2RGB_YUY2)),
+    **dict.fromkeys(("bayer_rggb8", "bayer_rggb16"), (1, cv2.COLOR_BayerBG2RGB)),
+    **dict.fromkeys(("bayer_bggr8", "bayer_bggr16"), (1, cv2.COLOR_BayerRG2RGB)),
+    **dict.fromkeys(("bayer_gbrg8", "bayer_gbrg16"), (1, cv2.COLOR_BayerGR2RGB)),
+    **dict.fromkeys(("bayer_grbg8", "bayer_grbg16"), (1, cv2.COLOR_BayerGB2RGB)),
+}
+
+
+class RosNode:
+    """It has a context of its own, and leaves signals and the command line alone."""
+
+    def __init__(self, name: str, namespace: str = "") -> None:
+        try:
+            self.rclpy, self.messages, self._qos, signals = (
+                importlib.import_module(module)
+                for module in ("rclpy", "sensor_msgs.msg", "rclpy.qos", "rclpy.signals")
+            )
+        except ImportError as cause:
+            raise BackendError(
+                f"ROS 2 does not load ({cause}). Source its setup.bash, and use its Python."
+            ) from cause
+        self.context = self.rclpy.Context()
+        no_handlers = signals.SignalHandlerOptions.NO
+        self.rclpy.init(args=[], context=self.context, signal_handler_options=no_handlers)
+        try:
+            self.node = self.rclpy.create_node(name, namespace=namespace, context=self.context)
+        # Its exceptions for a wrong name share no base that every release has.
+        except Exception as cause:
+            self.context.try_shutdown()
+            raise InputError(f"ROS refuses the node: {cause}. Check --ros-namespace.") from cause
+
+    def qos(self, *, reliable: bool) -> Any:
+        policy = self._qos.ReliabilityPolicy
+        reliability = policy.RELIABLE if reliable else policy.BEST_EFFORT
+        return self._qos.QoSProfile(depth=_DEPTH, reliability=reliability)
+
+    def close(self) -> None:
+        self.node.destroy_node()
+        self.context.try_shutdown()
+
+
+def image_of(message: Any) -> Array:
+    """Grey or RGB."""
+    encoding = message.encoding.lower()
+    if encoding not in _ENCODINGS:
+        raise InputError(
+            f"A ROS image is {message.encoding}. Publish mono, RGB, BGR, YUV 4:2:2 or Bayer."
+        )
+    channels, conversion = _ENCODINGS[encoding]
+    dtype = np.dtype((">u2" if message.is_bigendian else "<u2") if "16" in encoding else "u1")
+    shape = message.height, message.width, channels
+    strides = message.step, channels * dtype.itemsize, dtype.itemsize
+    try:
+        pixels: Array = np.ndarray(shape, dtype, message.data, strides=strides)
+        pixels = pixels.astype(dtype.newbyteorder("="), copy=False)
+        return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
+    except (TypeError, ValueError, cv2.error) as cause:
+        raise InputError("A ROS image's data does not fit its size. Mend its publisher.") from cause
+
+
+def as_data(values: Array) -> "array.array[int]":
+    """A message takes this type as it is, and would check any other byte by byte."""
+    return array.array("B", values.tobytes())

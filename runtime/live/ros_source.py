@@ -1,0 +1,134 @@
+"""ROS 2 image topics, with the `camera_info` beside them."""
+
+import importlib
+import os
+import threading
+import time
+from functools import partial
+from typing import Any
+
+from edgestereo.errors import CalibrationError, InputError
+from edgestereo.geometry.calibration.documents import Document
+from edgestereo.geometry.calibration.ros import read_camera_info
+from edgestereo.geometry.cameras import rig_from_cameras
+from edgestereo.geometry.rig import Rig
+from edgestereo.runtime.live.devices import STALL_S
+from edgestereo.runtime.live.pairing import Pairing
+from edgestereo.runtime.live.pairs import (
+    POLL_S,
+    Pair,
+    Shot,
+    Slot,
+    Source,
+    SourceOptions,
+    split_shot,
+    start_thread,
+)
+from edgestereo.runtime.live.ros_node import RosNode, image_of
+
+# An older stamp is from a bag, a simulation or another clock, and tells nothing of the latency.
+_MAX_AGE_S = 1
+
+
+class RosSource(Source):
+    live = True
+
+    def __init__(self, topics: list[str], options: SourceOptions, needs_rig: bool) -> None:
+        if options.capture_size or options.pixel_format or options.fps:
+            raise InputError("A topic's size, rate and format are its publisher's. Leave them out.")
+        self._frame_id = ""
+        self._topics, self._options = topics, options
+        self._needs_rig = needs_rig and len(topics) == 2
+        self._pairing = Pairing(options.max_skew_ms, by_timestamp=True)
+        self._newest: Slot[Pair] = Slot(lossy=True)
+        self._heard_s = [time.monotonic() for _ in topics]
+        self._infos: list[dict[str, Any] | None] = [None for _ in topics]
+        self._rig: Rig | None = None
+        self._closing = threading.Event()
+        self._ros = RosNode(f"edgestereo_source_{os.getpid()}")
+        try:
+            for side, topic in enumerate(topics):
+                self._subscribe(side, topic)
+        except Exception as cause:
+            self._ros.close()
+            raise InputError(
+                f"ROS refuses the topic: {cause}. Give ros:/left/image_raw."
+            ) from cause
+        self._thread = start_thread("ROS", self._spin, self._newest)
+
+    def _subscribe(self, side: int, topic: str) -> None:
+        # A best-effort subscriber hears publishers of both kinds.
+        node, messages, qos = self._ros.node, self._ros.messages, self._ros.qos(reliable=False)
+        node.create_subscription(messages.Image, topic, partial(self._on_image, side), qos)
+        if self._needs_rig:
+            on_info = partial(self._on_info, side)
+            node.create_subscription(messages.CameraInfo, _info_topic(topic), on_info, qos)
+
+    def _spin(self) -> None:
+        executors = importlib.import_module("rclpy.executors")
+        executor = executors.SingleThreadedExecutor(context=self._ros.context)
+        executor.add_node(self._ros.node)
+        try:
+            while not self._closing.is_set():
+                executor.spin_once(POLL_S)
+        finally:
+            executor.shutdown()
+
+    def _on_info(self, side: int, message: Any) -> None:
+        info = {key: list(getattr(message, key)) for key in "kdrp"}
+        info |= {key: getattr(message, key) for key in ("width", "height", "distortion_model")}
+        if info == self._infos[side]:
+            return
+        self._infos[side] = info
+        if not all(self._infos):
+            return
+        try:
+            cameras = dict(enumerate(read_camera_info(Document(each)) for each in self._infos))
+            rig = rig_from_cameras(cameras, (1, 0) if self._options.swap else None)
+        except CalibrationError as cause:
+            raise CalibrationError(
+                f"Cannot use the camera_info of {' and '.join(self._topics)}. {cause} "
+                "Or give --calib."
+            ) from cause
+        # By ROS's convention, such a topic is rectified already.
+        self._rig = rig.rectified() if "rect" in self._topics[0].rpartition("/")[2] else rig
+
+    def _on_image(self, side: int, message: Any) -> None:
+        self._heard_s[side] = now_s = time.monotonic()
+        stamp = message.header.stamp
+        timestamp_ns = stamp.sec * 10**9 + stamp.nanosec or time.time_ns()
+        age_s = (time.time_ns() - timestamp_ns) / 1e9
+        shot = Shot(image_of(message), now_s - age_s * (0 < age_s < _MAX_AGE_S), timestamp_ns)
+        if side == (self._options.swap and len(self._topics) == 2):
+            self._frame_id = message.header.frame_id
+        one = len(self._topics) == 1
+        pair = split_shot(shot, self._options.layout) if one else self._pairing.add(side, shot)
+        if pair and (self._rig or not self._needs_rig):
+            self._newest.put(pair._replace(rig=self._rig, frame_id=self._frame_id))
+
+    def read(self) -> Pair | None:
+        return self._newest.take()
+
+    @property
+    def dropped(self) -> int:
+        return self._newest.dropped + self._pairing.dropped
+
+    @property
+    def problems(self) -> list[str]:
+        sides = list(zip(self._topics, self._heard_s, self._infos, strict=True))
+        silent = [topic for topic, heard_s, _ in sides if time.monotonic() - heard_s > STALL_S]
+        if silent:
+            return [f"No image comes on {' or '.join(silent)}. Check `ros2 topic list`."]
+        missing = [_info_topic(topic) for topic, _, info in sides if self._needs_rig and not info]
+        if missing:
+            return [f"Waiting for {' and '.join(missing)}. With none, give --calib."]
+        return self._pairing.problems
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+        self._ros.close()
+
+
+def _info_topic(topic: str) -> str:
+    return "".join(topic.rpartition("/")[:2]) + "camera_info"

@@ -1,0 +1,147 @@
+"""The browser page, and the routes behind it."""
+
+import base64
+import ipaddress
+import logging
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import lru_cache
+from typing import Any
+
+import cv2
+from cheroot import wsgi
+from flask import Flask, Response, abort, request
+
+from edgestereo.errors import InputError
+from edgestereo.formats.arrays import Image, size_of
+from edgestereo.runtime.live.health import StreamStatus
+from edgestereo.runtime.live.preview import Preview
+from edgestereo.runtime.outputs import encode_cloud
+from edgestereo.runtime.result import DepthFilter
+
+log = logging.getLogger(__name__)
+
+_THREADS, _JPEG_QUALITY = 16, 80
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def _data_url(picture: Image) -> str:
+    stored = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
+    content = cv2.imencode(".jpg", stored, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1]
+    return f"data:image/jpeg;base64,{base64.b64encode(content.tobytes()).decode()}"
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def make_app(
+    preview: Preview, status: Callable[[], StreamStatus], keep: DepthFilter, *, local: bool
+) -> Flask:
+    app = Flask(__name__, static_folder="page", static_url_path="")
+
+    @app.before_request
+    def refuse_other_names() -> None:
+        # Any website could point a name of its own at this address, and read the camera.
+        name = request.host if request.host.endswith("]") else request.host.rsplit(":", 1)[0]
+        if local and not _is_loopback(name):
+            abort(403, "Open this page as localhost, or start it with another --host.")
+
+    @app.after_request
+    def add_headers(response: Response) -> Response:
+        response.headers.update(_HEADERS)
+        return response
+
+    @app.get("/")
+    def page() -> Response:
+        return app.send_static_file("index.html")
+
+    @app.get("/health")
+    def health() -> tuple[dict[str, Any], int]:
+        now = status()
+        return {"healthy": now.healthy, **asdict(now)}, 200 if now.healthy else 503
+
+    @lru_cache(maxsize=1)
+    def encoded(number: int) -> dict[str, Any]:
+        number, drawn = preview.latest()
+        if drawn is None:
+            return {}
+        return {
+            "number": number,
+            "panels": [[caption, _data_url(each)] for caption, each in drawn.panels.items()],
+            "scale": drawn.scale,
+            "ramp": [] if drawn.ramp is None else drawn.ramp.tolist(),
+            "note": drawn.note,
+            "has_cloud": bool(preview.frame and preview.frame.rig),
+        }
+
+    @app.get("/frame")
+    def frame() -> dict[str, Any]:
+        number = preview.latest()[0]
+        is_new = number != request.args.get("after", type=int)
+        return {"status": health()[0], "picture": encoded(number) if is_new else {}}
+
+    @app.get("/distance")
+    def distance() -> dict[str, float | None]:
+        x, y = (request.args.get(axis, math.nan, float) for axis in "xy")
+        if not (0 <= x <= 1 and 0 <= y <= 1):
+            abort(400, "Give x and y from 0 to 1.")
+        shown = preview.frame or abort(404, "There is no depth yet.")
+        width, height = size_of(shown.left)
+        place = min(int(y * height), height - 1), min(int(x * width), width - 1)
+        kept = keep.mask(shown)[place]
+        return {
+            "disparity_px": float(shown.disparity_px[place]) if kept else None,
+            "depth_m": float(shown.depth_m[place]) if kept and shown.rig else None,
+        }
+
+    @app.get("/cloud.ply")
+    def cloud() -> Response:
+        shown = preview.frame
+        if shown is None or shown.rig is None:
+            abort(404, "Points need a frame and a calibration.")
+        headers = {"Content-Disposition": f'attachment; filename="{shown.timestamp_ns}.ply"'}
+        content = encode_cloud(shown, keep)
+        return Response(content, headers=headers, mimetype="application/octet-stream")
+
+    return app
+
+
+class Server:
+    """Viewers ask for each picture, so a slow one only gets fewer."""
+
+    def __init__(
+        self,
+        host: str,
+        port: int,
+        preview: Preview,
+        status: Callable[[], StreamStatus],
+        keep: DepthFilter,
+    ) -> None:
+        app = make_app(preview, status, keep, local=_is_loopback(host))
+        try:
+            self._server = wsgi.Server((host, port), app, _THREADS, shutdown_timeout=1)
+            self._server.prepare()
+        except (OSError, ValueError) as cause:
+            raise InputError(
+                f"Cannot serve on {host} port {port}: {cause}. Choose another --port or --host."
+            ) from cause
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._server.bind_addr[1]}/"
+        self._thread = threading.Thread(target=self._server.serve, daemon=True)
+        self._thread.start()
+        log.info("Serving on %s", self.url)
+        if not _is_loopback(host):
+            log.warning("The page has no password: whoever can reach it can see the camera.")
+
+    def close(self) -> None:
+        self._server.stop()
+        self._thread.join()

@@ -1,0 +1,72 @@
+"""From a user's two views to the network's inputs."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+import cv2
+import numpy as np
+
+from edgestereo.errors import InputError
+from edgestereo.export.models import Model
+from edgestereo.formats.arrays import Array, Image, Mask, Size, size_of
+from edgestereo.formats.pixels import to_rgb_pair
+from edgestereo.geometry.rectification import rectifier
+from edgestereo.geometry.rig import Rig
+from edgestereo.runtime.framing import Framing, plan_framing
+
+
+@dataclass(frozen=True)
+class Prepared:
+    framing: Framing
+    views: tuple[Image, Image]  # rectified, at the size that the network sees
+    inputs: dict[str, Array]
+    left: Image  # rectified, at the frame's size, and not the caller's buffer
+    rig: Rig | None
+    seen: Mask | None  # false where the rectified left view lies outside the raw one
+
+
+@dataclass(frozen=True)
+class Preparer:
+    model: Model
+    size: Size | None
+    max_disparity_px: float | None
+    min_depth_m: float | None
+
+    def framing(self, frame: Size, rig: Rig | None) -> Framing:
+        wanted_px = self.max_disparity_px or 0.0
+        if rig and self.min_depth_m:
+            wanted_px = max(wanted_px, rig.disparity_px_at(self.min_depth_m))
+        range_px = self.model.card.max_disparity_px
+        max_scale = range_px / min(wanted_px, frame.width) if range_px and wanted_px else 1.0
+        return plan_framing(frame, size=self.size, sizes=self.model.sizes, max_scale=max_scale)
+
+    def prepare(
+        self, left: Array, right: Array, rig: Rig | None, bit_depth: int | None
+    ) -> Prepared:
+        views = to_rgb_pair(left, right, bit_depth)
+        frame = size_of(views[0])
+        rig = rig and rig.for_frame(frame)
+        framing, seen = self.framing(frame, rig), None
+        if rig and rig.optics:
+            first, second = (rectifier(rig, side, framing.inner)(views[side]) for side in (0, 1))
+            whole = rectifier(rig, 0, frame)
+            kept, seen = first if framing.inner == frame else whole(views[0]), whole.seen
+        else:
+            first, second = (_shrunk(view, framing.inner) for view in views)
+            # A camera may write its next frame into the same buffer.
+            kept = views[0].copy() if np.may_share_memory(views[0], left) else views[0]
+        inputs = {"left": framing.to_network(first), "right": framing.to_network(second)}
+        return Prepared(framing, (first, second), inputs, kept, rig and rig.rectified(), seen)
+
+
+def _shrunk(view: Image, size: Size) -> Image:
+    return view if size_of(view) == size else cv2.resize(view, size, interpolation=cv2.INTER_AREA)
+
+
+def positive(value: object, name: str) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise InputError(f"The {name} is {value!r}. Give a positive number.")
+    return float(value)

@@ -1,0 +1,64 @@
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from edgestereo import InputError
+from edgestereo.runtime.live.ros_node import image_of
+from tests.live_support import QUICK
+from tests.support import ROOT, fail, run, shifted_pair
+
+ROS_PACKAGES = "ros-rclpy", "ros-sensor-msgs", "ros-rmw-fastrtps-cpp"
+
+
+def message(encoding, rows, width, big=False):
+    sizes = {"width": width, "height": len(rows), "step": len(rows[0])}
+    return SimpleNamespace(encoding=encoding, data=b"".join(rows), is_bigendian=big, **sizes)
+
+
+def test_images_follow_their_step_byte_order_and_bayer_pattern():
+    assert image_of(message("bgr8", [b"\1\2\3__"], 1)).tolist() == [[[3, 2, 1]]]
+    assert image_of(message("mono16", [b"\1\0"], 1, big=True)).tolist() == [[[256]]]
+    for pattern in ("rggb", "bggr", "gbrg", "grbg"):
+        cell = bytes({"r": 200, "g": 100, "b": 20}[letter] for letter in pattern)
+        mosaic = message(f"bayer_{pattern}8", [cell[:2] * 4, cell[2:] * 4] * 4, 8)
+        assert image_of(mosaic)[4, 4].tolist() == [200, 100, 20]
+    for wrong in (message("32FC1", [b"1234"], 1), message("rgb8", [b"12"], 1)):
+        with pytest.raises(InputError, match="A ROS image"):
+            image_of(wrong)
+
+
+def test_a_missing_ros_or_rig_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "rclpy", None)
+    assert "setup.bash" in fail("live", "ros:/left/image", "ros:/right/image", *QUICK)
+    assert "needs a calibration" in fail("live", "video.mp4", "--ros")
+
+
+@pytest.mark.slow
+def test_a_real_publisher_and_subscriber(tmp_path):
+    # Discovery uses multicast, so it gets a network of its own, with only loopback.
+    isolated = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$@"', "-"]
+    if subprocess.run([*isolated, "true"], capture_output=True).returncode:
+        pytest.skip("needs unshare and ip, and the right to make a network namespace")
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    python = tmp_path / "venv/bin/python"
+    run(python, "-m", "pip", "install", "--quiet", "--no-compile", *ROS_PACKAGES)
+    (packages,) = tmp_path.glob("venv/lib/*/site-packages")
+    (packages / "zz_project.pth").write_text(f"{ROOT}\n{np.__path__[0]}/..\n")
+    np.save(tmp_path / "views.npy", views := shifted_pair())
+    settings = "env", "ROS_AUTOMATIC_DISCOVERY_RANGE=LOCALHOST", f"ROS_HOME={tmp_path}"
+    printed = run(*isolated, *settings, python, ROOT / "tests/ros_peer.py", tmp_path / "views.npy")
+    assert json.loads(printed) == {
+        "status": 0,
+        "encodings": ["32FC1", "rgb8"],
+        "frames": ["camera0"],
+        "stamped_at_capture": True,
+        "depth_m": pytest.approx(5, rel=0.03),
+        "point_z_m": pytest.approx(5, rel=0.03),
+        "point_rgb": int.from_bytes(views[0][50, 100].tobytes(), "big"),
+        "left_is_rgb": True,
+        "focal_px": 500,
+    }
