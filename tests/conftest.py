@@ -1,5 +1,7 @@
 import importlib.util
+import os
 import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,7 +62,11 @@ def tiny_checkpoint(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny_onnx(tiny_checkpoint):
+def tiny_onnx(request):
+    # A run with no torch is handed one.
+    if given := os.environ.get("EDGESTEREO_TINY_ONNX"):
+        return Path(given)
+    tiny_checkpoint = request.getfixturevalue("tiny_checkpoint")
     succeed("export", tiny_checkpoint, "-o", path := tiny_checkpoint.with_suffix(".onnx"))
     return path
 

@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import torch
 
 from edgestereo import BackendError, DepthEstimator, InputError
 from edgestereo.runtime import gpu
@@ -87,7 +86,7 @@ def test_a_cuda_back_end_can_run():
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", [name for name, kind in BACKENDS.items() if kind.on_gpu])
 def test_views_on_the_gpu_give_disparity_on_the_gpu(name):
-    if not torch.cuda.is_available():
+    if not (torch := pytest.importorskip("torch")).cuda.is_available():
         pytest.skip("the views are made with a CUDA build of PyTorch")
     try:
         subject = DepthEstimator("zero-rt", backend=name)
@@ -113,6 +112,7 @@ def test_onnx_runtime_reads_device_arrays_in_place(monkeypatch, estimator):
 
 def test_compiled_pytorch_gets_the_network(monkeypatch):
     compiled = []
+    torch = pytest.importorskip("torch")
     monkeypatch.setattr(torch, "compile", lambda module, **_: compiled.append(module) or module)
     DepthEstimator("zero-rt", backend="torch", compiled=True).estimate(*PAIR)
     assert len(compiled) == 1

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 import zipfile
@@ -13,6 +14,11 @@ import pytest
 from tests.support import ROOT, run, save_pair
 
 pytestmark = pytest.mark.slow
+RUNTIME_TESTS = (
+    *("backend_contract", "calibration_files", "depth_command", "files", "geometry"),
+    *("input_rules", "live_command", "live_ros", "live_sources", "rectification"),
+    "tensorrt_runtime",
+)
 
 
 @pytest.fixture(scope="module")
@@ -81,10 +87,26 @@ def test_a_git_url_runs_depth(repository, tmp_path):
     install_and_use(sys.executable, tmp_path, f"git+file://{repository}")
 
 
-def test_the_older_libraries_of_jetpack_6(wheel, tmp_path):
+def test_the_runtime_on_the_older_libraries_of_jetpack_6(wheel, tiny_onnx, tmp_path):
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     found = [*pyenv.glob("versions/3.10*/bin/python"), shutil.which("python3.10")]
     if not found[0]:
         pytest.skip("needs Python 3.10")
-    older = "numpy<2", "opencv-python-headless==4.8.*"
-    check_conversions(install_and_use(found[0], tmp_path, wheel, *older))
+    locked = re.findall(r"(?m)^\S+==\S+", (ROOT / "docker/locks/runtime.txt").read_text())
+    tools = "pytest", "hypothesis", "plyfile", "scikit-image"
+    run(found[0], "-m", "venv", tmp_path / "venv")
+    pip = tmp_path / "venv/bin/pip", "install", "--quiet", "--no-compile"
+    run(*pip, *locked, "opencv-python-headless==4.8.*", *tools)
+    check_conversions(install_and_use(found[0], tmp_path, "--no-deps", wheel))
+    tests = [f"tests/test_{name}.py" for name in RUNTIME_TESTS]
+    options = (
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "-m",
+        "not slow and not gpu",
+        "--basetemp",
+        tmp_path / "t",
+    )
+    settings = os.environ | {"EDGESTEREO_TINY_ONNX": str(tiny_onnx)}
+    run(tmp_path / "venv/bin/python", "-m", "pytest", *options, *tests, cwd=ROOT, env=settings)
