@@ -30,3 +30,8 @@ if [ $# -gt 0 ]; then
             CFLAGS=-g0 CXXFLAGS=-g0 install -r "$locks/pycuda.txt"
     fi
 fi
+
+# The libraries' own tests and sample data are a fifth of their size.
+cd "$venv"/lib/python3*/site-packages
+rm -rf onnx/test onnx/backend/test cv2/data/*.xml onnxruntime/transformers
+find . -type d -name tests -prune -exec rm -rf {} +

@@ -4,7 +4,7 @@ set -e
 check_jetpack() {
     local host
     host="$(python -c 'from edgestereo.runtime.machine import jetpack; print(jetpack() or "")')"
-    if [ -z "$host" ]; then
+    if [ -z "$host" ] || [ "$host" = unknown ]; then
         echo "Error: This image is for JetPack $IMAGE_JETPACK, and cannot tell the host's. On a" \
             "Jetson, add: -v /etc/nv_tegra_release:/etc/nv_tegra_release:ro" >&2
         exit 1
