@@ -30,9 +30,9 @@ class Verdict(NamedTuple):
 def choose_for_training(
     search: Search, ranking: Sequence[Ranked], top: int, spread: int
 ) -> list[Candidate]:
-    """The top ones, the starting network, and an even spread of the rest down to the last."""
+    """The top ones, the starting network even if over budget, and an even spread of the rest."""
     ranked = [each.candidate for each in ranking]
-    start = [each for each in ranked if each.genes == search.family.start]
+    start = [each for each in search.candidates() if each.genes == search.family.start]
     places = np.linspace(len(ranked) - 1, 0, spread, endpoint=False).round().astype(int)
     chosen = ranked[:top] + start + [ranked[place] for place in places[::-1]]
     return list({each.number: each for each in chosen}.values())
