@@ -11,10 +11,11 @@ from edgestereo.errors import BackendError
 from edgestereo.evaluation.scoring import Method, estimator_method, sgbm_method
 from edgestereo.evaluation.sgbm import make_matcher, padded_grey
 from edgestereo.export.graphs import Arrays
-from edgestereo.export.models import Model, UntrainedModel, open_model
+from edgestereo.export.models import Model
+from edgestereo.export.opening import open_model
 from edgestereo.export.samples import as_inputs
+from edgestereo.export.torch_models import UntrainedModel
 from edgestereo.formats.arrays import Image
-from edgestereo.network.memory import check_memory
 from edgestereo.network.presets import PRESETS
 from edgestereo.runtime.backends.base import Job
 from edgestereo.runtime.backends.choice import choose_backend
@@ -129,7 +130,7 @@ class _Eager(Subject):
     """As the network's own repository runs it: FP32, no CUDA graph, on the GPU if there is one."""
 
     def __init__(self, model: Model, case: Case) -> None:
-        check_memory(model.spec, case.size, model.name)
+        model.check_memory(case.size)
         module = model.module()
         import torch
 

@@ -62,7 +62,7 @@ def time_calls(calls: Sequence[Call], duration_s: float, min_count: int) -> list
     return seconds
 
 
-def _peak_memory_mb() -> float | None:
+def peak_memory_mb() -> float | None:
     # getrusage would report the parent's peak, which survives exec.
     match = re.search(r"VmHWM:\s*(\d+) kB", read_system_file(Path("/proc/self/status")) or "")
     return round(int(match[1]) * 1024 / 1e6, 1) if match else None
@@ -99,7 +99,7 @@ def measure(task: Task) -> Timings | None:
     time_calls(calls, warm_up_s, 0)
     with sampling(probe) as samples:
         host_s = time_calls(calls, task.duration_s, _MIN_FRAMES)
-    peak_memory_mb = _peak_memory_mb()
+    memory_mb = peak_memory_mb()
     with subject.network_call(*frames[0]) as call:
         network_s = time_calls([call], min(task.duration_s * _NETWORK_SHARE, _MAX_NETWORK_S), 1)
     return Timings(
@@ -107,7 +107,7 @@ def measure(task: Task) -> Timings | None:
         host_s=host_s,
         network_s=network_s,
         start_up_s=round(start_up_s, 3),
-        peak_memory_mb=peak_memory_mb,
+        peak_memory_mb=memory_mb,
         sensors=summarise(samples),
         accuracy=_accuracy(subject, task.data) if task.data else {},
         profile=subject.profile(*frames[0]) if task.profiled else None,

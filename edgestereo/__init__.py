@@ -10,6 +10,7 @@ from edgestereo.errors import (
 )
 from edgestereo.geometry.calibration.loading import load_rig
 from edgestereo.geometry.rig import Rig
+from edgestereo.retrieval.index import Match, PlaceIndex
 from edgestereo.runtime.estimator import DepthEstimator
 from edgestereo.runtime.live.stream import DepthStream
 from edgestereo.runtime.result import DepthFrame, DepthResult, DeviceResult
@@ -26,8 +27,10 @@ __all__ = [
     "DeviceResult",
     "EdgeStereoError",
     "InputError",
+    "Match",
     "ModelError",
     "OutputError",
+    "PlaceIndex",
     "Rig",
     "load_rig",
 ]

@@ -12,18 +12,18 @@ from edgestereo.errors import InputError, ModelError
 from edgestereo.export.graphs import Runner, check_graph, fix_size, plain_runner
 from edgestereo.export.half import emulate_half, to_half
 from edgestereo.export.int8 import to_int8
-from edgestereo.export.models import CheckpointModel, EngineModel, Model
-from edgestereo.export.parity import Gap, measure_gap
+from edgestereo.export.models import EngineModel, Model
+from edgestereo.export.parity import AnyGap, measure_gap
 from edgestereo.export.samples import (
     CALIBRATION_SIZE,
     PARITY_SIZE,
     calibration_samples,
     parity_samples,
 )
+from edgestereo.export.torch_models import TorchModel
 from edgestereo.formats.arrays import Size
 from edgestereo.formats.cache import CacheEntry
 from edgestereo.formats.card import GraphPrecision, ModelCard
-from edgestereo.network.memory import check_memory
 from edgestereo.network.padding import check_network_size
 
 log = logging.getLogger(__name__)
@@ -42,12 +42,12 @@ class ExportOptions:
 class Converted(NamedTuple):
     graph: onnx.ModelProto
     card: ModelCard
-    gap: Gap
+    gap: AnyGap
 
 
 def reference_runner(model: Model) -> Runner:
     """The model as it was given: PyTorch for a checkpoint, else its own graph."""
-    if isinstance(model, CheckpointModel):
+    if isinstance(model, TorchModel):
         return model.module().run
     return plain_runner(emulate_half(model.graph()))
 
@@ -65,7 +65,7 @@ def check_size_fits(model: Model, size: Size) -> None:
     check_network_size(size)
     if (sizes := model.sizes) and not sizes.holds(size):
         raise ModelError(f"{model.path} runs at {sizes}, not {size}. Export it for that size.")
-    check_memory(model.spec, size, model.name)
+    model.check_memory(size)
 
 
 def convert(model: Model, options: ExportOptions) -> Converted:
@@ -75,7 +75,7 @@ def convert(model: Model, options: ExportOptions) -> Converted:
         raise InputError("Calibration pairs serve a change to int8 or fp16. Give --precision too.")
     if size:
         check_size_fits(model, size)
-    graph = model.traced if isinstance(model, CheckpointModel) else model.graph()
+    graph = model.traced if isinstance(model, TorchModel) else model.graph()
     check_graph(graph, model.name)
     if precision != model.card.precision:
         log.info("Converting %s to %s", model.name, precision)
@@ -88,7 +88,7 @@ def convert(model: Model, options: ExportOptions) -> Converted:
     check_graph(graph, f"{model.name} in {precision}")
     samples = parity_samples(size or PARITY_SIZE, _PARITY_PAIRS)
     gap = measure_gap(plain_runner(emulate_half(graph)), reference_runner(model), samples)
-    gap.check(options.tolerance_px or model.tolerance_px(precision), f"{model.name} in {precision}")
+    gap.check(options.tolerance_px or model.tolerance(precision), f"{model.name} in {precision}")
     return Converted(
         graph, model.card.model_copy(update={"precision": precision, "size": size}), gap
     )

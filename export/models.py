@@ -1,9 +1,7 @@
-"""A model in any of its forms: bundled name, checkpoint, ONNX file or engine."""
+"""What every form of a model offers, and the forms that need no torch: ONNX files and engines."""
 
 import hashlib
-import logging
 import math
-import os
 from abc import ABC, abstractmethod
 from functools import cached_property
 from pathlib import Path
@@ -11,28 +9,23 @@ from typing import TYPE_CHECKING
 
 import onnx
 
-from edgestereo.errors import InputError, ModelError, needs_extra
-from edgestereo.export.graphs import plain_runner
-from edgestereo.export.parity import TOLERANCE_PX, measure_gap
-from edgestereo.export.samples import PARITY_SIZE, parity_samples
-from edgestereo.formats.cache import CacheEntry
-from edgestereo.formats.card import MAX_MODEL_MB, ModelCard, read_onnx
+from edgestereo.errors import ModelError
+from edgestereo.export.parity import RELATIVE_TOLERANCE, TOLERANCE_PX
+from edgestereo.formats.arrays import Size
+from edgestereo.formats.card import ModelCard, Task, read_onnx
 from edgestereo.formats.engine_card import SizeRange, read_engine
-from edgestereo.formats.files import read_file
 from edgestereo.formats.records import parse_stored
-from edgestereo.network.raft_options import RaftOptions
-from edgestereo.network.spec import MAX_ITERATIONS, ArchitectureSpec
-from edgestereo.weights import BUNDLED_MODELS, bundled_path
+from edgestereo.network.descriptor_spec import DescriptorSpec
+from edgestereo.network.memory import check_memory
+from edgestereo.network.spec import ArchitectureSpec
 
 if TYPE_CHECKING:
-    from edgestereo.export.tracing import Unrolled
+    from edgestereo.export.tracing import Runnable
     from edgestereo.network.checkpoint import Checkpoint
-
-log = logging.getLogger(__name__)
 
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 CHECKPOINT_SUFFIX = ".safetensors"
-_RAFT_SUFFIXES = (".pth", ".pt", ".ckpt", ".tar")
+_EXAMPLES = {"depth": "zero", "retrieval": "resnet18-lr"}
 
 
 class Model(ABC):
@@ -48,9 +41,26 @@ class Model(ABC):
     def name(self) -> str:
         return self.card.name
 
+    def require_task(self, task: Task) -> None:
+        if self.card.task != task:
+            raise ModelError(
+                f"{self.path} is a {self.card.task} model. Give one for {task}, such as "
+                f"{_EXAMPLES[task]}."
+            )
+
     @cached_property
     def spec(self) -> ArchitectureSpec:
+        self.require_task("depth")
         return parse_stored(ArchitectureSpec, self.card.architecture, self.path)
+
+    @cached_property
+    def descriptor_spec(self) -> DescriptorSpec:
+        self.require_task("retrieval")
+        return parse_stored(DescriptorSpec, self.card.architecture, self.path)
+
+    def check_memory(self, size: Size) -> None:
+        if self.card.task == "depth":
+            check_memory(self.spec, size, self.name)
 
     @property
     def sizes(self) -> SizeRange | None:
@@ -62,9 +72,10 @@ class Model(ABC):
     def digest(self) -> str:
         """Changes whenever the graph would."""
 
-    def tolerance_px(self, precision: str) -> float:
+    def tolerance(self, precision: str) -> float:
         """Random weights give random matches, which any rounding moves."""
-        return TOLERANCE_PX[precision] if self.trained else math.inf
+        tolerances = TOLERANCE_PX if self.card.task == "depth" else RELATIVE_TOLERANCE
+        return tolerances[precision] if self.trained else math.inf
 
     def graph(self) -> onnx.ModelProto:
         """Shared between callers: a rewrite works on a copy."""
@@ -73,14 +84,20 @@ class Model(ABC):
             "cannot be converted. Give the model that it was made from."
         )
 
+    def _no_checkpoint(self) -> ModelError:
+        return ModelError(
+            f"PyTorch cannot read {self.path}. Give the checkpoint that it came from."
+        )
+
     def checkpoint(self) -> "Checkpoint":
-        raise ModelError(f"PyTorch cannot read {self.path}. Give the checkpoint that it came from.")
+        self.require_task("depth")
+        raise self._no_checkpoint()
 
-    def module(self) -> "Unrolled":
-        network = self.checkpoint().network
-        from edgestereo.export.tracing import Unrolled
+    def encode_checkpoint(self) -> bytes:
+        raise self._no_checkpoint()
 
-        return Unrolled(network, self.card.iterations)
+    def module(self) -> "Runnable":
+        raise self._no_checkpoint()
 
 
 class OnnxModel(Model):
@@ -96,14 +113,6 @@ class OnnxModel(Model):
         return self._graph
 
 
-class BundledModel(OnnxModel):
-    def __init__(self, name: str) -> None:
-        super().__init__(bundled_path(name, ".onnx"))
-
-    def checkpoint(self) -> "Checkpoint":
-        return CheckpointModel.load(self.path.with_suffix(CHECKPOINT_SUFFIX)).checkpoint()
-
-
 class EngineModel(Model):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -117,121 +126,3 @@ class EngineModel(Model):
     @property
     def digest(self) -> str:
         return self.engine_card.plan_sha256
-
-
-class CheckpointModel(Model):
-    _simplified = True
-
-    def __init__(
-        self, path: Path, checkpoint: "Checkpoint", sha256: str, iterations: int | None = None
-    ) -> None:
-        super().__init__(path)
-        self._checkpoint, spec = checkpoint, checkpoint.network.spec
-        self.card = ModelCard(
-            name=path.stem.encode(errors="replace").decode(),
-            architecture=spec.model_dump(mode="json"),
-            parameters=checkpoint.network.parameter_count,
-            iterations=iterations or spec.iterations,
-            max_disparity_px=spec.max_disparity_px,
-            source_sha256=sha256,
-        )
-
-    @classmethod
-    def load(
-        cls, path: Path, iterations: int | None = None, raft: RaftOptions | None = None
-    ) -> "CheckpointModel":
-        sha256 = hashlib.sha256(read_file(path, MAX_MODEL_MB, ModelError)).hexdigest()
-        with needs_extra("train", "Reading a checkpoint, or changing the iterations,"):
-            from edgestereo.network.checkpoint import load_checkpoint
-            from edgestereo.network.raft_import import import_raft_stereo
-        own = path.suffix.lower() == CHECKPOINT_SUFFIX
-        checkpoint = load_checkpoint(path) if own else import_raft_stereo(path, raft)
-        return cls(path, checkpoint, sha256, iterations)
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(self.card.model_dump_json(exclude={"name"}).encode()).hexdigest()
-
-    def checkpoint(self) -> "Checkpoint":
-        return self._checkpoint
-
-    def graph(self) -> onnx.ModelProto:
-        return self._graph
-
-    @cached_property
-    def traced(self) -> onnx.ModelProto:
-        """Made afresh, and not yet compared with PyTorch."""
-        from edgestereo.export.tracing import trace_graph
-
-        if self._simplified:
-            log.info("Tracing %s with %d iterations", self.name, self.card.iterations)
-        return trace_graph(self.module(), simplified=self._simplified)
-
-    @cached_property
-    def _graph(self) -> onnx.ModelProto:
-        def make() -> bytes:
-            samples = parity_samples(PARITY_SIZE, 1)
-            gap = measure_gap(plain_runner(self.traced), self.module().run, samples)
-            gap.check(self.tolerance_px("fp32"), f"The ONNX graph of {self.name}")
-            return bytes(self.traced.SerializeToString())
-
-        return onnx.load_model_from_string(CacheEntry("graphs", self.digest).get(make))
-
-
-class UntrainedModel(CheckpointModel):
-    """Random weights, for timing: the time of a network does not depend on them.
-
-    A `hasty` one leaves the simplifying of its graph to the back end.
-    """
-
-    trained = False
-
-    def __init__(
-        self, name: str, spec: ArchitectureSpec, iterations: int | None = None, hasty: bool = False
-    ) -> None:
-        with needs_extra("train", f"Timing {name}"):
-            import torch
-
-            from edgestereo.network.checkpoint import Checkpoint
-            from edgestereo.network.model import StereoNetwork
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
-            checkpoint = Checkpoint(StereoNetwork(spec).eval())
-        super().__init__(Path(name), checkpoint, "hasty" if hasty else "untrained", iterations)
-        self._simplified = not hasty
-
-    def graph(self) -> onnx.ModelProto:
-        return super().graph() if self._simplified else self.traced
-
-
-def open_model(
-    source: str | os.PathLike[str], iterations: int | None = None, raft: RaftOptions | None = None
-) -> Model:
-    if iterations is not None and iterations not in range(1, MAX_ITERATIONS + 1):
-        raise InputError(f"{iterations} iterations were asked for. Give 1 to {MAX_ITERATIONS}.")
-    iterations, path = iterations and int(iterations), Path(source)
-    suffix = path.suffix.lower()
-    if raft not in (None, RaftOptions()) and suffix not in _RAFT_SUFFIXES:
-        raise InputError(f"{source} is not a RAFT-Stereo .pth file. Leave out the options for one.")
-    if suffix in (CHECKPOINT_SUFFIX, *_RAFT_SUFFIXES):
-        return CheckpointModel.load(path, iterations, raft)
-    model: Model
-    if source in BUNDLED_MODELS:
-        model = BundledModel(str(source))
-    elif suffix == ".onnx":
-        model = OnnxModel(path)
-    elif suffix in ENGINE_SUFFIXES:
-        model = EngineModel(path)
-    else:
-        raise ModelError(
-            f"{source} is not a model. Give {' or '.join(BUNDLED_MODELS)}, or a file that ends in "
-            ".onnx, .engine, .safetensors or .pth."
-        )
-    if iterations in (None, model.card.iterations):
-        return model
-    if isinstance(model, BundledModel):
-        return CheckpointModel.load(model.path.with_suffix(CHECKPOINT_SUFFIX), iterations)
-    raise ModelError(
-        f"{path} has {model.card.iterations} iterations built in. For {iterations}, "
-        "give the checkpoint that it came from."
-    )

@@ -1,6 +1,6 @@
 """An export is finished when its output has been compared with its source's."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,9 @@ from edgestereo.formats.arrays import Array
 # largest gap says little.
 TOLERANCE_PX = {"fp32": 0.005, "fp16": 0.1, "bf16": 0.3, "int8": 0.3}
 _CONFIDENCE_TOLERANCE_PER_PX = 0.2
+# Of a descriptor's own length.
+RELATIVE_TOLERANCE = {"fp32": 0.001, "fp16": 0.02, "bf16": 0.1, "int8": 0.25}
+_REMEDY = "Use a higher precision, or accept the gap with `edgestereo export --tolerance-px`."
 
 
 class Gap(NamedTuple):
@@ -31,7 +34,7 @@ class Gap(NamedTuple):
         if self.mean_px > tolerance_px:
             raise ModelError(
                 f"{subject} is off by {self}; the tolerance is {tolerance_px:g} px on average. "
-                "Use a higher precision, or accept the gap with `edgestereo export --tolerance-px`."
+                + _REMEDY
             )
         if self.confidence > tolerance_px * _CONFIDENCE_TOLERANCE_PER_PX:
             raise ModelError(
@@ -41,19 +44,41 @@ class Gap(NamedTuple):
         return self
 
 
+class DescriptorGap(NamedTuple):
+    relative: float
+
+    def __str__(self) -> str:
+        return f"{self.relative:.2g} of the descriptor's length"
+
+    def check(self, tolerance: float, subject: str) -> "DescriptorGap":
+        if not self.relative <= tolerance:
+            raise ModelError(
+                f"{subject} is off by {self}; the tolerance is {tolerance:g}. {_REMEDY}"
+            )
+        return self
+
+
+AnyGap = Gap | DescriptorGap
+
+
 def gap_between(found_px: Array, expected_px: Array) -> Gap:
     with np.errstate(invalid="ignore"):
         gaps_px = np.abs(found_px - expected_px)
         return Gap(float(gaps_px.mean()), float(np.quantile(gaps_px, 0.99)))
 
 
-def measure_gap(candidate: Runner, reference: Runner, samples: Iterable[Arrays]) -> Gap:
-    gaps = []
-    for inputs in samples:
-        found, expected = candidate(inputs), reference(inputs)
-        gap = gap_between(found["disparity"], expected["disparity"])
-        if "confidence" in expected:
-            confidence = gap_between(found["confidence"], expected["confidence"]).mean_px
-            gap = gap._replace(confidence=confidence)
-        gaps.append(gap)
-    return Gap(*np.mean(gaps, axis=0).tolist())
+def _gap_of(found: Mapping[str, Array], expected: Mapping[str, Array]) -> AnyGap:
+    if "descriptor" in expected:
+        error = np.linalg.norm(found["descriptor"] - expected["descriptor"])
+        return DescriptorGap(float(error / np.linalg.norm(expected["descriptor"])))
+    gap = gap_between(found["disparity"], expected["disparity"])
+    if "confidence" in expected:
+        return gap._replace(
+            confidence=gap_between(found["confidence"], expected["confidence"]).mean_px
+        )
+    return gap
+
+
+def measure_gap(candidate: Runner, reference: Runner, samples: Iterable[Arrays]) -> AnyGap:
+    gaps = [_gap_of(candidate(inputs), reference(inputs)) for inputs in samples]
+    return type(gaps[0])(*np.mean(gaps, axis=0).tolist())

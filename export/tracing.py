@@ -1,4 +1,4 @@
-"""From a PyTorch network to a simplified ONNX graph that takes any size."""
+"""From a PyTorch network to a simplified ONNX graph."""
 
 import copy
 import io
@@ -8,30 +8,30 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from edgestereo.export.graphs import INPUT_NAMES, OPSET, SIZE_AXES, simplify
-from edgestereo.formats.arrays import Array
+from edgestereo.export.graphs import INPUT_NAMES, OPSET, SIZE_AXES, input_shape, simplify
+from edgestereo.formats.arrays import Array, Size
+from edgestereo.network.describer import Describer
 from edgestereo.network.model import StereoNetwork
 
 # Neither side is a multiple of 32, so the trace cannot take padding for a no-op.
 _TRACED_SHAPE = (1, 70, 100, 3)
 
 
-class Unrolled(nn.Module):
-    """A network with its iteration count fixed."""
+class Runnable(nn.Module):
+    """A network that takes the two views alone."""
 
-    def __init__(self, network: StereoNetwork, iterations: int) -> None:
+    def __init__(self, network: StereoNetwork | Describer) -> None:
         super().__init__()
-        self.network, self.iterations = network, iterations
-        self.output_names = network.output_names
+        self.network, self.output_names = network, list(network.output_names)
         self.eval()
 
     def forward(self, left: Tensor, right: Tensor) -> tuple[Tensor, ...]:
-        maps: tuple[Tensor, ...] = self.network(left, right, self.iterations)
-        return maps
+        outputs: tuple[Tensor, ...] = self.network(left, right)
+        return outputs
 
-    def copy_to(self, device: str) -> "Unrolled":
+    def copy_to(self, device: str) -> "Runnable":
         """For inference there: channels last, with the original left on the CPU for export."""
-        moved: Unrolled = copy.deepcopy(self).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        moved: Runnable = copy.deepcopy(self).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return moved
 
     def run(self, inputs: dict[str, Array]) -> dict[str, Array]:
@@ -40,8 +40,13 @@ class Unrolled(nn.Module):
         return {name: each.numpy() for name, each in zip(self.output_names, maps, strict=True)}
 
 
-def trace_graph(module: Unrolled, *, simplified: bool = True) -> onnx.ModelProto:
-    views = tuple(torch.zeros(_TRACED_SHAPE, dtype=torch.uint8) for _ in INPUT_NAMES)
+def trace_graph(
+    module: Runnable, size: Size | None = None, *, simplified: bool = True
+) -> onnx.ModelProto:
+    views = tuple(
+        torch.zeros(input_shape(size) if size else _TRACED_SHAPE, dtype=torch.uint8)
+        for _ in INPUT_NAMES
+    )
     content = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
@@ -54,11 +59,13 @@ def trace_graph(module: Unrolled, *, simplified: bool = True) -> onnx.ModelProto
             opset_version=OPSET,
             input_names=list(INPUT_NAMES),
             output_names=module.output_names,
-            dynamic_axes=dict.fromkeys([*INPUT_NAMES, *module.output_names], SIZE_AXES),
+            dynamic_axes=None
+            if size
+            else dict.fromkeys([*INPUT_NAMES, *module.output_names], SIZE_AXES),
         )
     graph = onnx.load_model_from_string(content.getvalue())
     graph = simplify(graph) if simplified else graph
-    for output in graph.graph.output:
+    for output in [] if size else graph.graph.output:
         batch, *sides = output.type.tensor_type.shape.dim
         batch.dim_value = 1
         for side, name in zip(sides, SIZE_AXES.values(), strict=True):

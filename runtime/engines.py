@@ -7,7 +7,7 @@ from edgestereo.errors import ModelError
 from edgestereo.export.conversion import ExportOptions, convert, reference_runner
 from edgestereo.export.engine import BuildProgress, build_engine, import_tensorrt
 from edgestereo.export.models import EngineModel, Model
-from edgestereo.export.parity import Gap, measure_gap
+from edgestereo.export.parity import AnyGap, measure_gap
 from edgestereo.export.samples import parity_samples
 from edgestereo.formats.arrays import Size
 from edgestereo.formats.cache import CacheEntry
@@ -25,7 +25,7 @@ _PARITY_PAIRS = 2
 class CheckedEngine(NamedTuple):
     plan: bytes
     card: ModelCard
-    gap: Gap
+    gap: AnyGap
 
 
 def this_target() -> EngineTarget:
@@ -64,7 +64,7 @@ def make_engine(
         gap = measure_gap(engine.run, reference_runner(model), samples)
     finally:
         engine.close()
-    tolerance_px = options.tolerance_px or model.tolerance_px(card.precision)
+    tolerance_px = options.tolerance_px or model.tolerance(card.precision)
     gap.check(tolerance_px, f"The {card.precision} engine of {model.name}")
     return CheckedEngine(built.plan, card, gap)
 

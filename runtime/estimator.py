@@ -12,13 +12,13 @@ import numpy as np
 from edgestereo.errors import CalibrationError, InputError, ModelError
 from edgestereo.export.conversion import check_size_fits
 from edgestereo.export.engine import BuildProgress
-from edgestereo.export.models import Model, open_model
+from edgestereo.export.models import Model
+from edgestereo.export.opening import open_model
 from edgestereo.formats.arrays import Array, Size, check_size, parse_size
 from edgestereo.formats.card import ModelCard
 from edgestereo.formats.pixels import check_bit_depth
 from edgestereo.geometry.alignment import find_misalignment
 from edgestereo.geometry.rig import Rig
-from edgestereo.network.memory import check_memory
 from edgestereo.runtime.backends.base import Backend, Job
 from edgestereo.runtime.backends.choice import choose_backend
 from edgestereo.runtime.device_arrays import device_view, shared_stream
@@ -68,6 +68,7 @@ class DepthEstimator:
             raise CalibrationError(f"The rig is {rig!r}. Give load_rig(path), or a Rig.")
         self._rig, self._bit_depth = rig, check_bit_depth(bit_depth)
         self._model = model if isinstance(model, Model) else open_model(model, iters)
+        self._model.require_task("depth")
         self._preparer = Preparer(
             self._model,
             None if size is None else parse_size(size),
@@ -193,7 +194,7 @@ class DepthEstimator:
         if self._closed:
             raise InputError("This estimator is closed. Make a new one.")
         if self._loaded is None or self._loaded[0] != size:
-            check_memory(self._model.spec, size, self._model.name)
+            self._model.check_memory(size)
             self._unload()
             job = Job(self._model, size, self._choice.precision, self._compiled, self._progress)
             self._loaded = size, self._choice.kind(job)

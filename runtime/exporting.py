@@ -12,7 +12,7 @@ from edgestereo.export.engine import BuildProgress
 from edgestereo.export.graphs import Runner, plain_runner
 from edgestereo.export.half import emulate_half
 from edgestereo.export.models import CHECKPOINT_SUFFIX, ENGINE_SUFFIXES, Model
-from edgestereo.export.parity import TOLERANCE_PX, Gap, gap_between
+from edgestereo.export.parity import TOLERANCE_PX, AnyGap, Gap, gap_between
 from edgestereo.export.samples import as_inputs
 from edgestereo.formats.arrays import Size, size_of
 from edgestereo.formats.card import ModelCard, encode_onnx
@@ -38,7 +38,7 @@ class EngineOptions:
 class Exported(NamedTuple):
     files: list[Path]
     card: ModelCard
-    gap: Gap | None
+    gap: AnyGap | None
     expected_gap: Gap | None
 
 
@@ -77,6 +77,8 @@ def export_model(
     expectation: Expectation | None = None,
     progress: BuildProgress | None = None,
 ) -> Exported:
+    if expectation:
+        model.require_task("depth")
     suffix = path.suffix.lower()
     if suffix not in (".onnx", CHECKPOINT_SUFFIX, *ENGINE_SUFFIXES):
         raise InputError(f"{path} has an unknown suffix. Use .onnx, .engine or .safetensors.")
@@ -116,11 +118,8 @@ def _export_checkpoint(
 ) -> Exported:
     if options.size or options.calibration_pairs or options.precision not in (None, "fp32"):
         raise InputError("A checkpoint has no size or precision. Export those to .onnx or .engine.")
-    network, training = model.checkpoint()
-    from edgestereo.network.checkpoint import Checkpoint, save_checkpoint
-
-    expected_gap = _check_source(model, options, expectation)
-    save_checkpoint(path, Checkpoint(network.with_iterations(model.card.iterations), training))
+    content, expected_gap = model.encode_checkpoint(), _check_source(model, options, expectation)
+    write_whole({path: content})
     return Exported([path], model.card, None, expected_gap)
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from edgestereo import DepthEstimator
+from edgestereo import DepthEstimator, ModelError
+from edgestereo.network.descriptor_spec import DescriptorSpec
 from edgestereo.network.spec import ArchitectureSpec
 from tests import fake_device
 from tests.support import TINY_ARCHITECTURE, real_data, succeed
@@ -102,3 +103,26 @@ def device(monkeypatch):
     simulated = fake_device.install(monkeypatch)
     yield simulated
     simulated.check_clean()
+
+
+@pytest.fixture(scope="session")
+def imagenet():
+    from edgestereo.network.pretrained import imagenet_weights
+
+    try:
+        imagenet_weights("resnet18")
+    except ModelError as reason:
+        pytest.skip(str(reason))
+
+
+@pytest.fixture(scope="session")
+def describer_onnx(tmp_path_factory):
+    """A small retrieval model, with random weights."""
+    from edgestereo.network.checkpoint import DescriberCheckpoint, save_checkpoint
+    from edgestereo.network.pretrained import start_describer
+
+    spec = DescriptorSpec(backbone="resnet18", method="lr", size=(96, 64))
+    path = tmp_path_factory.mktemp("describer") / "small.safetensors"
+    save_checkpoint(path, DescriberCheckpoint(start_describer(spec, imagenet=False)))
+    succeed("export", path, "-o", path.with_suffix(".onnx"))
+    return path.with_suffix(".onnx")

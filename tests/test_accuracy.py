@@ -12,7 +12,7 @@ from edgestereo.data.metrics import measure_errors
 from edgestereo.evaluation.scoring import estimator_method, mean_scores, score_scenes, sgbm_method
 from edgestereo.export.conversion import ExportOptions, convert
 from edgestereo.export.half import emulate_half
-from edgestereo.export.models import open_model
+from edgestereo.export.opening import open_model
 from edgestereo.formats.card import encode_onnx
 from edgestereo.weights import BUNDLED_MODELS
 

@@ -9,7 +9,7 @@ from edgestereo import DepthEstimator, ModelError
 from edgestereo.export.dataflow import geometry_tensors
 from edgestereo.export.graphs import element_types, plain_runner
 from edgestereo.export.half import emulate_half, to_half
-from edgestereo.export.models import open_model
+from edgestereo.export.opening import open_model
 from edgestereo.export.parity import measure_gap
 from edgestereo.export.samples import PARITY_SIZE, as_inputs, parity_samples
 from edgestereo.formats.card import encode_onnx, read_onnx

@@ -14,7 +14,8 @@ import pytest
 from edgestereo import BackendError, ModelError
 from edgestereo.export.conversion import ExportOptions, convert
 from edgestereo.export.engine import build_engine
-from edgestereo.export.models import UntrainedModel, open_model
+from edgestereo.export.opening import open_model
+from edgestereo.export.torch_models import UntrainedModel
 from edgestereo.formats.arrays import Size
 from edgestereo.formats.engine_card import SizeRange
 from edgestereo.network.presets import PRESETS

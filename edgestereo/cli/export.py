@@ -8,7 +8,7 @@ import click
 from edgestereo.cli.options import PATH, SIZE, FiniteRange, choice, iters_option, json_option
 from edgestereo.cli.terminal import build_progress, print_json, progress_bars, say
 from edgestereo.export.conversion import ExportOptions
-from edgestereo.export.models import open_model
+from edgestereo.export.opening import open_model
 from edgestereo.formats.card import GraphPrecision
 from edgestereo.formats.files import check_writable
 from edgestereo.network.raft_options import RaftOptions
@@ -54,7 +54,8 @@ from edgestereo.runtime.exporting import EngineOptions, Expectation, export_mode
 def command(source: str, output: Path, as_json: bool, **given: Any) -> None:
     """Make an ONNX file or a TensorRT engine, checked against its source.
 
-    MODEL is zero, zero-rt, a checkpoint (the project's, or a RAFT-Stereo .pth) or an ONNX file.
+    MODEL is zero, zero-rt, a retrieval model such as resnet18-lr, a checkpoint (the project's, or
+    a RAFT-Stereo .pth) or an ONNX file.
     """
     expectation = given["expect"] and Expectation(*given["expect"])
     raft = RaftOptions(given["slow_fast"], given["context_norm"], given["corr_radius"])
@@ -78,7 +79,8 @@ def command(source: str, output: Path, as_json: bool, **given: Any) -> None:
         return
     say(f"Wrote {' and '.join(map(str, files))}")
     size = card.size or "no fixed size"
-    say(f"{card.name}: {card.precision}, {card.iterations} iterations, {size}")
+    iterations = f"{card.iterations} iterations, " if card.iterations else ""
+    say(f"{card.name}: {card.precision}, {iterations}{size}")
     if gap:
         say(f"Gap to the {model.card.precision} source: {gap}")
     if expected_gap:

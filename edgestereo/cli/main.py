@@ -21,6 +21,7 @@ _MODULES = {
     "train": "train",
     "search": "search",
     "tune-iters": "tune_iters",
+    "retrieve": "retrieve",
     "doctor": "doctor",
 }
 

@@ -6,15 +6,14 @@ from typing import Any
 import click
 
 from edgestereo.cli.options import PATH, json_option
-from edgestereo.cli.terminal import print_json, say
 from edgestereo.cli.training_options import (
     budget_options,
     device_options,
     prepare_process,
-    training_progress,
+    run_lesson,
     workers_option,
 )
-from edgestereo.export.models import open_model
+from edgestereo.export.opening import open_model
 
 
 @click.command("train")
@@ -43,19 +42,11 @@ def command(
     RECIPE is a TOML file, a search's best.json, or one of zero, zero-rt, procedural, fine-tune,
     paper-a, paper-b and paper-c. Repeat the command to resume a run that stopped.
     """
-    speaks = prepare_process("Training", threads)
-    from edgestereo.training.loop import train
+    prepare_process("Training", threads)
     from edgestereo.training.recipe import load_recipe
-    from edgestereo.training.run_folder import MODEL_NAME
     from edgestereo.training.stereo import StereoLesson
 
     recipe = load_recipe(source, **overrides)
     first = open_model(start_from).checkpoint() if start_from else None
     lesson = StereoLesson(recipe, start_from=first, data=data or Path(source).parent)
-    with training_progress(shown=speaks) as report:
-        state = train(lesson, recipe, output, device=device, workers=workers, report=report)
-    if speaks and as_json:
-        figures = {"steps": state.steps, "seconds": state.seconds, "validations": state.validations}
-        print_json({"checkpoint": output / MODEL_NAME, **figures})
-    elif speaks:
-        say(f"Wrote {output / MODEL_NAME}: {state.steps} steps, {state.seconds / 60:.1f} minutes")
+    run_lesson(lesson, recipe, output, device, workers, as_json)

@@ -5,18 +5,21 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 import click
 
 from edgestereo.cli.options import PATH, SIZE, FiniteRange, choice, together
-from edgestereo.cli.terminal import progress_bars
+from edgestereo.cli.terminal import print_json, progress_bars, say
 from edgestereo.errors import needs_extra
 from edgestereo.runtime.backends.base import Precision
 from edgestereo.runtime.backends.choice import BACKENDS
 
 if TYPE_CHECKING:
+    from edgestereo.training.lesson import Lesson
     from edgestereo.training.loop import Progress
+    from edgestereo.training.recipe import RunRecipe
 
 log = logging.getLogger(__name__)
 
@@ -58,8 +61,7 @@ workers_option = click.option(
 )
 
 
-def prepare_process(job: str, threads: int | None) -> bool:
-    """False in the ranks of `torchrun` that should keep quiet."""
+def prepare_process(job: str, threads: int | None) -> None:
     with needs_extra("train", job):
         import skimage  # noqa: F401
         import tensorboard  # noqa: F401
@@ -69,7 +71,6 @@ def prepare_process(job: str, threads: int | None) -> bool:
     tune_process(threads)
     if not is_first_rank():
         logging.getLogger("edgestereo").setLevel(logging.WARNING)
-    return is_first_rank()
 
 
 @contextmanager
@@ -88,3 +89,25 @@ def training_progress(*, shown: bool = True) -> Iterator[Callable[["Progress"], 
                 logged_at = time.monotonic()
 
         yield report
+
+
+def run_lesson(
+    lesson: "Lesson",
+    recipe: "RunRecipe",
+    output: Path,
+    device: str,
+    workers: int | None,
+    as_json: bool,
+) -> None:
+    """Under `torchrun`, only the first rank speaks."""
+    from edgestereo.training.loop import train
+    from edgestereo.training.ranks import is_first_rank
+    from edgestereo.training.run_folder import MODEL_NAME
+
+    with training_progress(shown=is_first_rank()) as report:
+        state = train(lesson, recipe, output, device=device, workers=workers, report=report)
+    if is_first_rank() and as_json:
+        figures = {"steps": state.steps, "seconds": state.seconds, "validations": state.validations}
+        print_json({"checkpoint": output / MODEL_NAME, **figures})
+    elif is_first_rank():
+        say(f"Wrote {output / MODEL_NAME}: {state.steps} steps, {state.seconds / 60:.1f} minutes")

@@ -14,7 +14,7 @@ from edgestereo.cli.training_options import (
     training_progress,
 )
 from edgestereo.errors import InputError, needs_extra
-from edgestereo.export.models import open_model
+from edgestereo.export.opening import open_model
 from edgestereo.network.spec import MAX_ITERATIONS
 
 

@@ -1,8 +1,10 @@
 """An endless, seeded mix of procedural scenes and stored sets, as crops of one size."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
+from numpy.random import Generator
 
 from edgestereo.data.augmentation import augment
 from edgestereo.data.sample import StereoSample
@@ -12,6 +14,8 @@ from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Size
 
 _TRIES = 20
+Name = TypeVar("Name")
+Read = TypeVar("Read")
 
 
 class Mixture:
@@ -33,11 +37,15 @@ class Mixture:
         source = self._sources[rng.choice(len(self._sources), p=self._chances)]
         if isinstance(source, ProceduralScenes):
             return source[index]
-        for _ in range(_TRIES):
-            try:
-                sample = source.read(source.names[rng.integers(len(source.names))])
-            except InputError as fault:
-                skipped.append(str(fault))
-            else:
-                return augment(rng, sample, self._crop)
-        raise InputError(f"{_TRIES} samples in a row from {source.root} failed. {skipped[-1]}")
+        return augment(rng, draw_readable(rng, source.names, source.read, skipped), self._crop)
+
+
+def draw_readable(
+    rng: Generator, names: Sequence[Name], read: Callable[[Name], Read], skipped: list[str]
+) -> Read:
+    for _ in range(_TRIES):
+        try:
+            return read(names[int(rng.integers(len(names)))])
+        except InputError as fault:
+            skipped.append(str(fault))
+    raise InputError(f"{_TRIES} samples in a row could not be read. {skipped[-1]}")

@@ -3,7 +3,7 @@
 from edgestereo.errors import BackendError, EdgeStereoError
 from edgestereo.export.conversion import reference_runner
 from edgestereo.export.engine import BuildProgress
-from edgestereo.export.models import open_model
+from edgestereo.export.opening import open_model
 from edgestereo.export.parity import TOLERANCE_PX, measure_gap
 from edgestereo.export.samples import parity_samples
 from edgestereo.formats.arrays import Size

@@ -14,6 +14,7 @@ from edgestereo.formats.files import read_file
 from edgestereo.formats.records import Record, parse_stored
 
 GraphPrecision: TypeAlias = Literal["fp32", "fp16", "int8"]
+Task: TypeAlias = Literal["depth", "retrieval"]
 MAX_MODEL_MB = 2000
 _CARD_KEY, _CHECKSUM_KEY = "edgestereo.card", "edgestereo.checksum"
 
@@ -21,12 +22,13 @@ _CARD_KEY, _CHECKSUM_KEY = "edgestereo.card", "edgestereo.checksum"
 class ModelCard(Record):
     format_version: Literal[1] = 1
     name: str
+    task: Task = "depth"
     architecture: dict[str, JsonValue]
     parameters: int
-    iterations: PositiveInt
+    iterations: PositiveInt | None = None
     precision: GraphPrecision = "fp32"
     size: Size | None = None  # None for a model that takes any size
-    max_disparity_px: PositiveInt | None  # at the network's size; None where there is no limit
+    max_disparity_px: PositiveInt | None = None  # at the network's size; None for no limit
     source_sha256: str  # of the checkpoint file
 
 

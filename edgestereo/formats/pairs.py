@@ -39,21 +39,28 @@ class PairFiles(NamedTuple):
         return both[:, :half], both[:, half:]
 
 
-def find_pairs(first: Path, second: Path | None = None, *, swap: bool = False) -> list[PairFiles]:
-    """From two files, two folders, a pair folder or a side-by-side image; in natural order."""
-    return [pair._replace(swapped=swap) for pair in _find(first, second)]
+def find_pairs(
+    first: Path, second: Path | None = None, *, swap: bool = False, lone: list[str] | None = None
+) -> list[PairFiles]:
+    """From two files, two folders, a pair folder or a side-by-side image; in natural order.
 
-
-def _find(first: Path, second: Path | None) -> list[PairFiles]:
+    A view with no partner is an error, unless there is a list `lone` to take that message.
+    """
     if not first.is_dir():
-        return [PairFiles(first.stem, first, second)]
-    if second is not None:
-        return _matched(_by_stem(first), _by_stem(second), first)
+        return [PairFiles(first.stem, first, second, swap)]
     entries = list_folder(first)
     folders = {entry.name.lower(): entry for entry in entries if entry.is_dir()}
-    if all(side in folders for side in _SIDES):
-        return _matched(_by_stem(folders["left"]), _by_stem(folders["right"]), first)
-    return _matched(_by_prefix(entries, "left"), _by_prefix(entries, "right"), first)
+    if second is not None:
+        left, right = _by_stem(first), _by_stem(second)
+    elif all(side in folders for side in _SIDES):
+        left, right = (_by_stem(folders[side]) for side in _SIDES)
+    else:
+        left, right = (_by_prefix(entries, side) for side in _SIDES)
+    _check_partners(left, right, first, lone)
+    return [
+        PairFiles(name, left[name], right[name], swap)
+        for name in natsorted(left.keys() & right.keys())
+    ]
 
 
 def list_folder(folder: Path) -> list[Path]:
@@ -85,20 +92,24 @@ def _images_by_name(named: Iterable[tuple[str, Path]]) -> dict[str, Path]:
     return images
 
 
-def _matched(left: dict[str, Path], right: dict[str, Path], folder: Path) -> list[PairFiles]:
+def _check_partners(
+    left: dict[str, Path], right: dict[str, Path], folder: Path, lone: list[str] | None
+) -> None:
     if not left and not right:
         raise InputError(
             f"{folder} holds no pairs. It needs left/ and right/ folders with the same file "
             "names, or files named like left01.png and right01.png."
         )
-    if alone := natsorted((left | right)[name] for name in left.keys() ^ right.keys()):
+    alone = natsorted((left | right)[name] for name in left.keys() ^ right.keys())
+    if lone is not None:
+        lone += [f"The other view is missing for {path}." for path in alone]
+    elif alone:
         shown = ", ".join(str(path) for path in alone[:_MISSING_SHOWN])
         more = f" and {len(alone) - _MISSING_SHOWN} more" if len(alone) > _MISSING_SHOWN else ""
         raise InputError(
             f"The other view is missing for {shown}{more}. Add it under the same name, "
             "or move the single view away."
         )
-    return [PairFiles(name, left[name], right[name]) for name in natsorted(left)]
 
 
 def survey_pairs(pairs: Iterable[PairFiles], check: Callable[[Size], object] | None = None) -> int:

@@ -2,22 +2,25 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import safetensors.torch
 import torch
 from pydantic import JsonValue
 from safetensors import SafetensorError, safe_open
-from torch import Tensor
+from torch import Tensor, nn
 
 from edgestereo.errors import ModelError
 from edgestereo.formats.checksum import Checksum, checksum_of
 from edgestereo.formats.files import write_whole
 from edgestereo.formats.records import Record, parse_stored
+from edgestereo.network.describer import Describer
+from edgestereo.network.descriptor_spec import DescriptorSpec
 from edgestereo.network.model import StereoNetwork
 from edgestereo.network.spec import ArchitectureSpec
 
 _METADATA_KEY = "edgestereo"
+Network = TypeVar("Network", bound=nn.Module)
 
 
 class TrainingStage(Record):
@@ -33,7 +36,7 @@ class TrainingStage(Record):
 
 class _Metadata(Record):
     format_version: Literal[1] = 1
-    architecture: ArchitectureSpec
+    architecture: ArchitectureSpec | DescriptorSpec
     training: tuple[TrainingStage, ...]
     checksum: Checksum
 
@@ -43,12 +46,20 @@ class Checkpoint(NamedTuple):
     training: tuple[TrainingStage, ...] = ()
 
 
-def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+class DescriberCheckpoint(NamedTuple):
+    network: Describer
+    training: tuple[TrainingStage, ...] = ()
+
+
+def encode_checkpoint(checkpoint: Checkpoint | DescriberCheckpoint) -> bytes:
     network, training = checkpoint
     tensors = {name: each.cpu().contiguous() for name, each in network.state_dict().items()}
     metadata = _Metadata(architecture=network.spec, training=training, checksum=_checksum(tensors))
-    content = safetensors.torch.save(tensors, {_METADATA_KEY: metadata.model_dump_json()})
-    write_whole({path: content})
+    return safetensors.torch.save(tensors, {_METADATA_KEY: metadata.model_dump_json()})
+
+
+def save_checkpoint(path: Path, checkpoint: Checkpoint | DescriberCheckpoint) -> None:
+    write_whole({path: encode_checkpoint(checkpoint)})
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> Checksum:
@@ -56,7 +67,7 @@ def _checksum(tensors: Mapping[str, Tensor]) -> Checksum:
     return checksum_of(as_bytes)
 
 
-def load_checkpoint(path: Path) -> Checkpoint:
+def load_any_checkpoint(path: Path) -> Checkpoint | DescriberCheckpoint:
     """The network comes back on the CPU, in evaluation mode."""
     try:
         with safe_open(path, "pt") as file:
@@ -70,18 +81,26 @@ def load_checkpoint(path: Path) -> Checkpoint:
         raise ModelError(f"{path} holds no architecture. Use a checkpoint from `edgestereo train`.")
     metadata = parse_stored(_Metadata, text, path)
     metadata.checksum.check(_checksum(tensors), path)
-    return Checkpoint(build_network(metadata.architecture, tensors, path), metadata.training)
+    if isinstance(spec := metadata.architecture, DescriptorSpec):
+        return DescriberCheckpoint(build_network(Describer, spec, tensors, path), metadata.training)
+    return Checkpoint(build_network(StereoNetwork, spec, tensors, path), metadata.training)
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    if not isinstance(checkpoint := load_any_checkpoint(path), Checkpoint):
+        raise ModelError(f"{path} is a retrieval model. Give a depth model, such as zero.")
+    return checkpoint
 
 
 def build_network(
-    spec: ArchitectureSpec, tensors: Mapping[str, Tensor], path: Path
-) -> StereoNetwork:
+    kind: type[Network], spec: Record, tensors: Mapping[str, Tensor], path: Path
+) -> Network:
     """Every weight must be there, and finite. `path` is for the messages."""
     if not all(each.isfinite().all() for each in tensors.values()):
         raise ModelError(f"{path} holds weights that are not finite. Use another checkpoint.")
     # Loading a model must not move the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
-        network = StereoNetwork(spec)
+        network = kind(spec)
     try:
         network.load_state_dict(tensors)
     except RuntimeError as cause:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from edgestereo.errors import ModelError
 from edgestereo.network.checkpoint import Checkpoint, build_network
+from edgestereo.network.model import StereoNetwork
 from edgestereo.network.presets import raft_stereo
 from edgestereo.network.raft_options import RaftOptions
 from edgestereo.network.spec import AllPairsSpec, ArchitectureSpec, Norm
@@ -57,7 +58,7 @@ def import_raft_stereo(path: Path, options: RaftOptions | None = None) -> Checkp
             "imported: --n_downsample 2 or 3, 1 to 3 GRU levels down to stride 32, and up to "
             "4 correlation levels. Use a checkpoint of the unmodified network."
         ) from cause
-    return Checkpoint(build_network(spec, _renamed(theirs, spec, path), path))
+    return Checkpoint(build_network(StereoNetwork, spec, _renamed(theirs, spec, path), path))
 
 
 def _read_state(path: Path) -> dict[str, Tensor]:

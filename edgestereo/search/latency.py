@@ -4,8 +4,8 @@ import time
 import timeit
 from contextlib import closing
 
-from edgestereo.export.models import UntrainedModel
 from edgestereo.export.samples import parity_samples
+from edgestereo.export.torch_models import UntrainedModel
 from edgestereo.formats.arrays import Size
 from edgestereo.network.memory import check_memory
 from edgestereo.network.padding import padded_size

@@ -27,6 +27,7 @@ class Validation(NamedTuple):
 class Lesson(ABC):
     network: nn.Module
     earlier_stages: tuple[TrainingStage, ...] = ()
+    static_graph = True  # whether every step uses the same weights
 
     def phase_at(self, progress: float) -> int:
         return 0

@@ -53,7 +53,7 @@ def make_optimizers(network: nn.Module, recipe: OptimizerRecipe) -> dict[str, Op
     weights, rate = list(network.parameters()), recipe.learning_rate
     if recipe.kind == "adamw":
         betas = recipe.momentum, 0.999
-        return {"adamw": AdamW(weights, rate, betas, weight_decay=recipe.weight_decay)}
+        return {"adamw": AdamW(weights, rate, betas, weight_decay=recipe.weight_decay, fused=True)}
     others = [each for each in weights if each.ndim <= 1]
     return {
         "muon": Muon([each for each in weights if each.ndim > 1], recipe),

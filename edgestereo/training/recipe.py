@@ -119,6 +119,14 @@ def find_architecture(source: str, folder: Path = Path()) -> ArchitectureFile:
     return read_architecture_file(folder / source)
 
 
+def find_recipe(source: str | Path, bundled: dict[str, Path]) -> Path:
+    if not (path := bundled.get(str(source), Path(source))).exists():
+        raise InputError(
+            f"There is no recipe {source}. Give a TOML file or one of {', '.join(bundled)}."
+        )
+    return path
+
+
 def with_overrides(stated: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
     """An overriding budget replaces the file's, in either unit."""
     given = {key: value for key, value in overrides.items() if value is not None}
@@ -130,11 +138,7 @@ def load_recipe(source: str | Path, architecture: str | None = None, **overrides
     """Read a TOML file or a bundled recipe. An architecture file stands for the general recipe."""
     if Path(source).suffix.lower() == ".json":
         source, architecture = _GENERAL_RECIPE, architecture or str(source)
-    path = BUNDLED_RECIPES.get(str(source), Path(source))
-    if not path.exists():
-        raise InputError(
-            f"There is no recipe {source}. Give a TOML file or one of {', '.join(BUNDLED_RECIPES)}."
-        )
+    path = find_recipe(source, BUNDLED_RECIPES)
     stated = read_toml(path)
     if isinstance(named := architecture or stated.get("architecture"), str):
         found = find_architecture(named, Path() if architecture else path.parent)

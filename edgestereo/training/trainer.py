@@ -56,8 +56,11 @@ class Trainer:
         )
         self._loss: nn.Module = _Loss(lesson, self.precision)
         if ranks.count > 1:
-            # A static graph may also leave some weights unused, as a user's architecture can.
-            self._loss = DistributedDataParallel(self._loss, static_graph=True)
+            # Either way some weights may go unused, as they can in a user's architecture.
+            static = lesson.static_graph
+            self._loss = DistributedDataParallel(
+                self._loss, static_graph=static, find_unused_parameters=not static
+            )
         self._optimizers = make_optimizers(self.network, recipe.optimizer)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
 

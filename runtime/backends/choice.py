@@ -5,7 +5,8 @@ from typing import NamedTuple, get_args
 
 from edgestereo.errors import BackendError, InputError
 from edgestereo.export.conversion import check_precision
-from edgestereo.export.models import CheckpointModel, EngineModel, Model
+from edgestereo.export.models import EngineModel, Model
+from edgestereo.export.torch_models import CheckpointModel
 from edgestereo.runtime.backends.base import Backend, Precision
 from edgestereo.runtime.backends.onnx_cpu import OnnxCpuBackend
 from edgestereo.runtime.backends.onnx_cuda import OnnxCudaBackend

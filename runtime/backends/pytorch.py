@@ -34,7 +34,7 @@ class TorchBackend(Backend):
 
     @classmethod
     def check_model(cls, model: Model) -> None:
-        model.checkpoint()
+        model.module()
 
     def __init__(self, job: Job) -> None:
         self._job, self._torch = job, _import_torch()

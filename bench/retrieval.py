@@ -1,0 +1,107 @@
+"""Holds a large index and the folded 3D network: `python -m edgestereo.bench.retrieval`."""
+
+import json
+import multiprocessing
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import click
+import numpy as np
+
+from edgestereo.bench.worker import peak_memory_mb, time_calls
+from edgestereo.data.benchmarks import find_benchmarks
+from edgestereo.export.opening import open_model, pretrained_model
+from edgestereo.export.samples import parity_samples
+from edgestereo.export.torch_models import DescriberModel
+from edgestereo.formats.arrays import Array
+from edgestereo.formats.cache import scratch_cache
+from edgestereo.network.descriptor_spec import PRETRAINED
+from edgestereo.retrieval.descriptors import PairDescriber, distances
+from edgestereo.retrieval.index import DEFAULT_MODEL, thumbnail_of
+from edgestereo.retrieval.store import Entry, Store
+from edgestereo.runtime.backends.base import Job
+from edgestereo.runtime.backends.onnx_cpu import OnnxCpuBackend
+
+_PAIRS, _BATCH, _QUERIES, _TOP, _PARTS = 100_000, 1000, 100, 10, 2
+# Of the spread between the real pairs.
+_NOISE = 0.3
+_MAX_MS, _MAX_MB, _MIN_RECALL = 50, 2000, 0.95
+
+
+def _noisy(real: Array, count: int, seed: int) -> Array:
+    rng = np.random.default_rng(seed)
+    noise = rng.standard_normal((count, real.shape[1]), np.float32) * real.std(0) * _NOISE
+    return np.asarray(real[rng.integers(len(real), size=count)] + noise)
+
+
+def _search(folder: Path, queries: Array) -> tuple[list[float], list[set[int]], float | None]:
+    """In a fresh process, whose memory is then that of searching alone."""
+    store, found = Store(folder, queries.shape[1], _PARTS), list[set[int]]()
+
+    def search(query: Array) -> None:
+        found.append({int(entry.left) for _, entry in store.nearest(query, _TOP)})
+
+    seconds = time_calls([partial(search, query) for query in queries], 0, len(queries))
+    return seconds, found, peak_memory_mb()
+
+
+def search_figures(data: Path) -> dict[str, float]:
+    describe = PairDescriber(open_model(DEFAULT_MODEL), "onnxruntime", None, None)
+    samples = [scene.read() for each in find_benchmarks(data) for scene in each.scenes]
+    real, picture = (
+        np.array([describe(s.left, s.right) for s in samples]),
+        thumbnail_of(samples[0].left),
+    )
+    queries, exact = _noisy(real, _QUERIES, _PAIRS), []
+    with tempfile.TemporaryDirectory() as folder:
+        store = Store(Path(folder), real.shape[1], _PARTS, create=True)
+        for start in range(0, _PAIRS, _BATCH):
+            entries = [
+                Entry(str(n), "", "", n, "{}", picture) for n in range(start, start + _BATCH)
+            ]
+            store.put(entries, vectors := _noisy(real, _BATCH, start))
+            exact.append(distances(queries, vectors, _PARTS))
+        store.tidy()
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            seconds, found, memory_mb = fresh.submit(_search, Path(folder), queries).result()
+    nearest = np.hstack(exact).argsort(1)[:, :_TOP].tolist()
+    recall = np.mean([len(a & set(b)) / _TOP for a, b in zip(found, nearest, strict=True)])
+    p50_ms, p95_ms = (1000 * np.quantile(seconds, [0.5, 0.95])).tolist()
+    return {
+        "p50_ms": p50_ms,
+        "p95_ms": p95_ms,
+        "memory_mb": memory_mb or 0,
+        "recall": float(recall),
+    }
+
+
+def folding_figures(name: str = "resnet50-3d") -> dict[str, float]:
+    """The folded graph against the 3D one, on ONNX Runtime."""
+    folded = pretrained_model(name, PRETRAINED[name])
+    whole = DescriberModel(Path(name), folded.source, "unfolded", folded=False)
+    size, figures = folded.descriptor_spec.size, {}
+    inputs = next(parity_samples(size, 1))
+    for label, model in {"3d": whole, "folded": folded}.items():
+        run = partial(OnnxCpuBackend(Job(model, size, "fp32")).run, inputs)
+        figures[f"{label}_mb"] = model.graph().ByteSize() / 1e6
+        figures[f"{label}_ms"] = 1000 * median(time_calls([run], 3, 7))
+    return figures
+
+
+@click.command()
+@click.argument("data", type=click.Path(exists=True, path_type=Path))
+def main(data: Path) -> None:
+    """DATA holds the benchmark sets whose pairs give the real descriptors."""
+    with scratch_cache():
+        figures = folding_figures() | search_figures(data)
+    click.echo(json.dumps({name: round(value, 3) for name, value in figures.items()}))
+    too_costly = figures["p50_ms"] > _MAX_MS or figures["memory_mb"] > _MAX_MB
+    if too_costly or figures["recall"] < _MIN_RECALL:
+        raise click.ClickException("A figure is past its limit. Run again on an idle machine.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+"""ResNet-18 and ResNet-50 in two or three dimensions, with the names of timm's weights."""
+
+from collections import OrderedDict
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from edgestereo.network.descriptor_spec import Backbone
+
+_BLOCKS = {"resnet18": (2, 2, 2, 2), "resnet50": (3, 4, 6, 3)}
+_CONV, _NORM = {2: nn.Conv2d, 3: nn.Conv3d}, {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
+STEM_WIDTH = 64
+
+
+def _conv(axes: int, width_in: int, width: int, kernel: int, stride: int = 1) -> nn.Module:
+    convolution: nn.Module = _CONV[axes](width_in, width, kernel, stride, kernel // 2, bias=False)
+    return convolution
+
+
+class _Block(nn.Module):
+    def __init__(self, axes: int, width_in: int, width: int, stride: int, bottleneck: bool) -> None:
+        super().__init__()
+        shapes = [(width_in, width, 3, stride), (width, width, 3, 1)]
+        if bottleneck:
+            shapes = [(width_in, width, 1, 1), (width, width, 3, stride), (width, 4 * width, 1, 1)]
+        self.depth, self.width = len(shapes), shapes[-1][1]
+        for number, shape in enumerate(shapes, 1):
+            self.add_module(f"conv{number}", _conv(axes, *shape))
+            self.add_module(f"bn{number}", _NORM[axes](shape[1]))
+        self.downsample = nn.Sequential()
+        if stride > 1 or width_in != self.width:
+            self.downsample.extend(
+                [_conv(axes, width_in, self.width, 1, stride), _NORM[axes](self.width)]
+            )
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = x
+        for number in range(1, self.depth + 1):
+            y = self.get_submodule(f"conv{number}")(y.relu() if number > 1 else y)
+            y = self.get_submodule(f"bn{number}")(y)
+        return torch.relu(y + self.downsample(x))
+
+
+class ResNet(nn.Module):
+    """With three axes it is the 3D ResNet of Hara et al., CVPR 2018. It gives the last maps."""
+
+    def __init__(self, backbone: Backbone, axes: int = 2, channels: int = 3) -> None:
+        super().__init__()
+        self.backbone, self.axes = backbone, axes
+        stride = (1, 2, 2)[-axes:]
+        self.conv1 = _CONV[axes](channels, STEM_WIDTH, 7, stride, 3, bias=False)
+        self.bn1 = _NORM[axes](STEM_WIDTH)
+        width_in, stages = STEM_WIDTH, OrderedDict[str, nn.Module]()
+        for index, count in enumerate(_BLOCKS[backbone]):
+            stages[f"layer{index + 1}"] = blocks = nn.Sequential()
+            for place in range(count):
+                step = 2 if index and not place else 1
+                block = _Block(axes, width_in, STEM_WIDTH << index, step, backbone == "resnet50")
+                blocks.append(block)
+                width_in = block.width
+        self.stages = nn.Sequential(stages)
+
+    def stem(self, x: Tensor) -> Tensor:
+        pool = F.max_pool3d if self.axes == 3 else F.max_pool2d
+        return pool(self.bn1(self.conv1(x)).relu(), 3, 2, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        maps: Tensor = self.stages(self.stem(x))
+        return maps
+
+    def load_2d(self, state: dict[str, Tensor]) -> None:
+        """Each kernel becomes the middle slice of a 3D one: the others would only meet padding.
+
+        For one input channel, the first kernels are summed over their colours.
+        """
+        own = self.state_dict()
+        for name, target in own.items():
+            source = state[name.removeprefix("stages.")]
+            if name == "conv1.weight" and target.shape[1] == 1:
+                source = source.sum(1, keepdim=True)
+            if target.ndim == 5:
+                target = target.zero_()[:, :, target.shape[2] // 2]
+            target.copy_(source)
+
+
+class FoldedResNet(ResNet):
+    """A 3D ResNet on two views, as the 2D network that computes the same. It takes six channels.
+
+    The stem's pooling leaves a depth of one, so later kernels meet data with their middle slice
+    alone. In the stem, each of the two output depths reads each view through one slice.
+    """
+
+    def __init__(self, source: ResNet) -> None:
+        super().__init__(source.backbone)
+        state = source.state_dict()
+        stem = state["conv1.weight"]
+        state = {k: v[:, :, v.shape[2] // 2] if v.ndim == 5 else v for k, v in state.items()}
+        middle = stem.shape[2] // 2
+        state["conv1.weight"] = torch.cat(
+            [
+                torch.cat([stem[:, :, middle + view - depth] for view in range(2)], 1)
+                for depth in range(2)
+            ]
+        )
+        state |= {k: v.repeat(2) for k, v in state.items() if k.startswith("bn1.") and v.ndim}
+        self.conv1 = nn.Conv2d(6, 2 * STEM_WIDTH, 7, 2, 3, bias=False)
+        self.bn1 = nn.BatchNorm2d(2 * STEM_WIDTH)
+        self.load_state_dict(state)
+
+    def stem(self, x: Tensor) -> Tensor:
+        both = super().stem(x)
+        return torch.maximum(both[:, :STEM_WIDTH], both[:, STEM_WIDTH:])

@@ -1,0 +1,1 @@
+"""Stereo image retrieval: descriptors, their training and scores, and an index of pairs."""

@@ -1,0 +1,93 @@
+"""The times and the user's own fields of a folder's pairs."""
+
+import csv
+import io
+import logging
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from edgestereo.errors import InputError
+from edgestereo.formats.files import read_text
+from edgestereo.formats.pairs import PairFiles
+from edgestereo.formats.recording import read_timestamps
+
+log = logging.getLogger(__name__)
+
+_MAX_FIELDS_MB = 200
+_NAME, _TIME = "name", "timestamp_s"
+
+
+def file_timestamp_s(path: Path) -> float:
+    """EuRoC and ROS exports name a frame by its nanoseconds. Other files have their own time."""
+    return int(path.stem) / 1e9 if re.fullmatch(r"1\d{18}", path.stem) else path.stat().st_mtime
+
+
+def _plain_name(name: str) -> str:
+    """A spreadsheet drops the zeros of 000012."""
+    return name.strip().lstrip("0") if name.strip().isdecimal() else name.strip()
+
+
+class Labels:
+    def __init__(self, folder: Path, pairs: Sequence[PairFiles], fields_csv: Path | None) -> None:
+        self._recorded_ns = read_timestamps(folder)
+        self._rows = _read_rows(fields_csv) if fields_csv else {}
+        if fields_csv and (lacking := [each.name for each in pairs if self._row(each) is None]):
+            if len(lacking) == len(pairs):
+                raise InputError(
+                    f"{fields_csv} has no row for any pair. Name them as {lacking[0]}."
+                )
+            log.warning(
+                "%s has no row for %d pairs, such as %s", fields_csv, len(lacking), lacking[0]
+            )
+
+    def _row(self, pair: PairFiles) -> dict[str, str] | None:
+        names = map(_plain_name, (pair.name, pair.left.name, pair.left.stem))
+        return next((self._rows[name] for name in names if name in self._rows), None)
+
+    def of(self, pair: PairFiles) -> tuple[float | None, dict[str, str] | None]:
+        row, recorded_ns = self._row(pair), self._recorded_ns.get(pair.name)
+        timestamp_s = None if recorded_ns is None else recorded_ns / 1e9
+        if row is None:
+            return timestamp_s, None
+        fields = {key: value for key, value in row.items() if key != _TIME}
+        return float(row[_TIME]) if row.get(_TIME) else timestamp_s, fields
+
+
+def _read_rows(path: Path) -> dict[str, dict[str, str]]:
+    """The heading is the first line with a `name` column, which also shows the separator."""
+    text = read_text(path, _MAX_FIELDS_MB)
+    heading = re.search(r'(?im)^(?:.*([,;\t]))? *"? *name *"? *(?:([,;\t]).*)?\r?$', text)
+    if heading is None:
+        raise InputError(f"{path} has no column called name. Add a line of headings.")
+    reader = csv.reader(
+        io.StringIO(text[heading.start() :], newline=""),
+        delimiter=heading[1] or heading[2] or ",",
+        skipinitialspace=True,
+        strict=True,
+    )
+    rows, above = dict[str, dict[str, str]](), text.count("\n", 0, heading.start())
+    try:
+        keys = [
+            k.lower() if k.lower() in (_NAME, _TIME) else k for k in map(str.strip, next(reader))
+        ]
+        if len(set(filter(None, keys))) < len(list(filter(None, keys))):
+            raise ValueError("two columns have one heading")
+        for cells in ([cell.strip() for cell in each] for each in reader):
+            if any(cells[len(keys) :]):
+                raise ValueError("it has more cells than there are headings")
+            row = {key: cell for key, cell in zip(keys, cells, strict=False) if key}
+            if not any(cells):
+                continue
+            _check_time(row.get(_TIME))
+            if rows.setdefault(name := _plain_name(row.pop(_NAME, "")), row) != row:
+                raise ValueError(f"an earlier line is for {name or 0} too")
+    except (ValueError, csv.Error) as cause:
+        raise InputError(f"Correct line {above + reader.line_num} of {path}: {cause}.") from cause
+    return rows
+
+
+def _check_time(text: str | None) -> None:
+    if text and not (re.fullmatch(r"[-+]?\d*\.?\d+", text) and math.isfinite(float(text))):
+        raise ValueError(f"{_TIME} is {text[:40]!r}, and must be plain seconds, like 12.5")

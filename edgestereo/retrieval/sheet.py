@@ -1,0 +1,40 @@
+"""A contact sheet: the query, and then its matches."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from edgestereo.formats.arrays import Image
+from edgestereo.retrieval.index import Match, thumbnail_of
+
+_CELL_PX, _MARGIN_PX, _CAPTION_PX, _COLUMNS = 256, 8, 40, 4
+_BACKGROUND, _INK, _NAME_LETTERS = 24, (235, 235, 235), 30
+
+
+def draw_sheet(query: Image, name: str, matches: Sequence[Match]) -> Image:
+    tiles = [(thumbnail_of(query), "Query" if matches else "Query: no match", name)]
+    tiles += [
+        (each.thumbnail, f"{rank}: distance {each.distance:.3g}", each.left)
+        for rank, each in enumerate(matches, 1)
+    ]
+    pictures = [_decoded(jpeg) for jpeg, _, _ in tiles]
+    height = max(len(each) for each in pictures)
+    step_x, step_y = _CELL_PX + _MARGIN_PX, height + _CAPTION_PX + _MARGIN_PX
+    shape = -(-len(tiles) // _COLUMNS) * step_y, min(len(tiles), _COLUMNS) * step_x
+    sheet = np.full((shape[0] + _MARGIN_PX, shape[1] + _MARGIN_PX, 3), _BACKGROUND, np.uint8)
+    for place, (picture, (_, caption, path)) in enumerate(zip(pictures, tiles, strict=True)):
+        x, y = _MARGIN_PX + place % _COLUMNS * step_x, _MARGIN_PX + place // _COLUMNS * step_y
+        sheet[y : y + picture.shape[0], x : x + picture.shape[1]] = picture
+        shown = "/".join(Path(path).parts[-3:]).encode("ascii", "replace").decode()
+        for line, text in enumerate((caption, shown[-_NAME_LETTERS:]), 1):
+            corner = x, y + height + 17 * line
+            cv2.putText(sheet, text, corner, cv2.FONT_HERSHEY_SIMPLEX, 0.45, _INK, 1, cv2.LINE_AA)
+    return sheet
+
+
+def _decoded(jpeg: bytes) -> Image:
+    picture = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)
+    assert picture is not None, "the index made it"
+    return picture[..., ::-1]
