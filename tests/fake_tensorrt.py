@@ -162,6 +162,8 @@ def _add_runtime(trt, device, public):
         def __init__(self, runtime, graph, ranges):
             self._runtime, self._ranges = weakref.ref(runtime), ranges
             self._run = plain_runner(emulate_half(graph))
+            sides = graph.graph.output[0].type.tensor_type.shape.dim
+            self._descriptor_shape = tuple(side.dim_value for side in sides)
             self._names = [each.name for each in [*graph.graph.input, *graph.graph.output]]
             self.num_io_tensors = len(self._names)
             device.objects[next(device.handles)] = self
@@ -192,6 +194,8 @@ def _add_runtime(trt, device, public):
 
         def get_tensor_shape(self, name):
             device.require(len(self._shapes) == 2, "a shape was read before the inputs' were set")
+            if name == "descriptor":
+                return self._engine()._descriptor_shape
             return self._shapes.get(name, self._shapes["left"][:3])
 
         def set_tensor_address(self, name, memory):

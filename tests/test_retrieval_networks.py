@@ -131,10 +131,9 @@ def test_a_variant_moves_both_views_and_the_disparity_alike(seed):
 
 def test_a_clips_truth_is_what_a_stereo_network_sees_and_its_camera_moves(estimator):
     clips = ProceduralClips(Size(256, 144), seed=2)
-    frames = [clips.frame(0, index) for index in (0, 9)]
-    for each in frames:
-        found_px = estimator.estimate(each.left, each.right).disparity_px
-        assert np.median(np.abs(found_px - each.disparity_px)) < 0.5
+    frames = [clips.frame(clip, index) for clip in range(4) for index in (0, 9)]
+    errors_px = [estimator.estimate(e.left, e.right).disparity_px - e.disparity_px for e in frames]
+    assert np.median(np.abs(errors_px)) < 0.5
     assert np.mean(np.abs(frames[0].disparity_px - frames[1].disparity_px) > 0.5) > 0.2
 
 
@@ -148,7 +147,7 @@ def test_the_papers_recipe_makes_the_papers_data_set(tmp_path):
 
 
 def test_clips_of_flyingthings_and_of_folders(tmp_path):
-    left, right = shifted_pair()
+    left = shifted_pair()[0]
     for clip in range(3):
         for frame in ("0006", "0007"):
             for frames in ("frames_cleanpass", "frames_finalpass"):
