@@ -46,7 +46,7 @@ def _raw_video(frames: list[Image], count: int) -> Iterator[Path]:
 
 def _bare_s(estimator: DepthEstimator, frames: list[Image], count: int) -> float:
     pairs = [[view.copy() for view in np.hsplit(each, 2)] for each in frames]
-    calls = [lambda pair=pair: estimator.estimate(*pair) for pair in pairs]  # type: ignore[misc]
+    calls = [lambda pair=pair: estimator.estimate(*pair) for pair in pairs]
     return fmean(time_calls(calls, 0, count))
 
 

@@ -77,7 +77,7 @@ def index(
 
         results = [places.add_folder(each, fields_csv=fields, report=report) for each in folders]
         count = len(places)
-    added, present = (sum(each[place] for each in results) for place in range(2))
+    added, present = sum(each.added for each in results), sum(each.present for each in results)
     skipped = [fault for each in results for fault in each.skipped]
     if as_json:
         figures = {"pairs": count, "added": added, "present": present, "skipped": skipped}

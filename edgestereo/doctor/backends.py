@@ -47,4 +47,4 @@ def _checked_gap_px(kind: type[Backend], progress: BuildProgress | None) -> floa
         gap = measure_gap(backend.run, reference_runner(model), parity_samples(_SIZE, _PAIRS))
     finally:
         backend.close()
-    return gap.check(TOLERANCE_PX[precision], f"{_MODEL} in {precision}").mean_px
+    return gap.check(TOLERANCE_PX[precision], f"{_MODEL} in {precision}")[0]

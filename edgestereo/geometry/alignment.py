@@ -33,7 +33,7 @@ def matched_points(left: Image, right: Image) -> tuple[Array, Array]:
     first, second = found[:, 0].copy(), found[:, 1].copy()
     if not len(found):
         return first, second
-    second, tracked, _ = cv2.calcOpticalFlowPyrLK(
+    refined, tracked, _ = cv2.calcOpticalFlowPyrLK(
         views[0],
         views[1],
         first,
@@ -42,7 +42,7 @@ def matched_points(left: Image, right: Image) -> tuple[Array, Array]:
         maxLevel=0,
         flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
     )
-    return first[tracked.ravel() == 1], second[tracked.ravel() == 1]
+    return first[tracked.ravel() == 1], refined[tracked.ravel() == 1]
 
 
 def find_misalignment(left: Image, right: Image) -> str | None:

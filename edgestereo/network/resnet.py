@@ -1,6 +1,7 @@
 """ResNet-18 and ResNet-50 in two or three dimensions, with the names of timm's weights."""
 
 from collections import OrderedDict
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -48,7 +49,7 @@ class ResNet(nn.Module):
     def __init__(self, backbone: Backbone, axes: int = 2, channels: int = 3) -> None:
         super().__init__()
         self.backbone, self.axes = backbone, axes
-        stride = (1, 2, 2)[-axes:]
+        stride: Any = (1, 2, 2)[-axes:]
         self.conv1 = _CONV[axes](channels, STEM_WIDTH, 7, stride, 3, bias=False)
         self.bn1 = _NORM[axes](STEM_WIDTH)
         width_in, stages = STEM_WIDTH, OrderedDict[str, nn.Module]()

@@ -17,7 +17,8 @@ def read_levels(volume: Tensor, position: Tensor) -> Tensor:
     """Interpolate (B, D, H, W) along D at (B, K, H, W) positions that lie in [0, D - 1)."""
     below = position.floor()
     # A step that overflows in training must end in NaN, not in a read out of bounds.
-    index = (below if torch.jit.is_tracing() else below.detach().nan_to_num()).int()
+    exporting = torch.onnx.is_in_onnx_export()
+    index = (below if exporting else below.detach().nan_to_num()).int()
     low, high = volume.gather(1, index), volume.gather(1, index + 1)
     return low + (position - below) * (high - low)
 

@@ -53,7 +53,7 @@ def affine_variant(rng: Generator, sample: StereoSample) -> StereoSample:
 
 def resized(sample: StereoSample, size: Size) -> StereoSample:
     disparity_px = cv2.resize(sample.disparity_px, size, interpolation=cv2.INTER_NEAREST_EXACT)
-    disparity_px *= np.float32(size.width / size_of(sample.left).width)
+    disparity_px = disparity_px * np.float32(size.width / size_of(sample.left).width)
     return StereoSample(stretched(sample.left, size), stretched(sample.right, size), disparity_px)
 
 
@@ -108,7 +108,8 @@ def _find_clips(recipe: RetrievalRecipe, root: Path, unseen: bool) -> list[Clip]
     stored = SceneFlow(root)
     one_pass = [name for name in stored.names if "/frames_cleanpass" in name] or stored.names
     clips = groupby(one_pass, lambda name: name.rpartition("/")[0])
-    return [[partial(stored.read, name) for name in names] for _, names in clips][wanted]
+    found: list[Clip] = [[partial(stored.read, name) for name in names] for _, names in clips]
+    return found[wanted]
 
 
 def _folder_clip(folder: Path) -> Clip:

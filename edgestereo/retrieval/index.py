@@ -165,7 +165,7 @@ class PlaceIndex:
         pairs = find_pairs(Path(folder), lone=(skipped := list[str]()))
         for fault in skipped:
             log.warning("Skipping a pair. %s", fault)
-        labels = Labels(Path(folder), pairs, fields_csv and Path(fields_csv))
+        labels = Labels(Path(folder), pairs, Path(fields_csv) if fields_csv else None)
         batch: list[tuple[Entry, Array]] = []
         added, present, committed_s = 0, 0, time.monotonic()
         known: dict[str, Entry] = {}
@@ -201,7 +201,7 @@ class PlaceIndex:
 
     def remove(self, *names: str | os.PathLike[str]) -> int:
         """By a pair's name, its left file, or a folder above that. Gives how many went."""
-        exact = {*map(os.fspath, names), *map(_absolute, names)}
+        exact = {*(os.fspath(name) for name in names), *map(_absolute, names)}
         folders = tuple(
             _absolute(name).rstrip(os.sep) + os.sep for name in names if os.fspath(name)
         )

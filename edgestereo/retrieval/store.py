@@ -44,7 +44,7 @@ def _among(keys: Sequence[str]) -> str:
 
 
 def _entry(row: dict[str, Any]) -> Entry:
-    names = {side: os.fsdecode(row[side]) for side in ("left", "right")}
+    names: dict[str, Any] = {side: os.fsdecode(row[side]) for side in ("left", "right")}
     return Entry(**{name: row[name] for name in Entry._fields} | names)
 
 
@@ -95,7 +95,7 @@ class Store:
             return list(map(os.fsdecode, self._rows(None, ["left"]).to_arrow()["left"].to_pylist()))
 
     def get(self, keys: Sequence[str]) -> dict[str, Entry]:
-        found = {}
+        found: dict[str, Entry] = {}
         with self._errors():
             for start in range(0, len(keys), _KEYS_A_FILTER):
                 rows = self._rows(
