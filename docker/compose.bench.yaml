@@ -8,6 +8,6 @@ services:
     network_mode: none
     volumes:
       # A Jetson's power mode.
-      - /var/lib/nvpmodel:/var/lib/nvpmodel:ro
+      - ${TEGRA_RELEASE:-/var/lib/nvpmodel}:/var/lib/nvpmodel${TEGRA_RELEASE:+.absent}:ro
 volumes:
   cache:

@@ -26,6 +26,8 @@ services:
     stop_grace_period: 20s
     ports:
       - ${PAGE_ADDRESS:-127.0.0.1}:${PAGE_PORT:-8750}:8750
+    env_file:
+      - { path: "${CONFIG_DIR:-./config}/live.env", required: false }
     environment:
       EDGESTEREO_CONFIG: /config/live.toml
     volumes:

@@ -74,6 +74,8 @@ def pretrained_model(name: str, spec: DescriptorSpec) -> DescriberModel:
 def open_model(
     source: str | os.PathLike[str], iterations: int | None = None, raft: RaftOptions | None = None
 ) -> Model:
+    if not isinstance(source, str | os.PathLike):
+        raise ModelError(f"The model is a {type(source).__name__}. Give a name or a path first.")
     if iterations is not None and iterations not in range(1, MAX_ITERATIONS + 1):
         raise InputError(f"{iterations} iterations were asked for. Give 1 to {MAX_ITERATIONS}.")
     iterations, path = iterations and int(iterations), Path(source)

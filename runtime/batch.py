@@ -7,19 +7,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from edgestereo.errors import OutputError
 from edgestereo.formats.arrays import Size, size_of
 from edgestereo.formats.files import write_whole
 from edgestereo.formats.pairs import PairFiles
 from edgestereo.runtime.estimator import DepthEstimator
 from edgestereo.runtime.outputs import OutputPlan
-from edgestereo.runtime.result import DEFAULT_MIN_CONFIDENCE
+from edgestereo.runtime.result import confident_share, find_doubt
 
 log = logging.getLogger(__name__)
-
-_DOUBTFUL_BELOW_SHARE = 0.3
 
 
 class PairReport(NamedTuple):
@@ -27,6 +23,7 @@ class PairReport(NamedTuple):
     size: Size
     seconds: float
     nearest_measurable_m: float | None
+    range_is_whole_width: bool
     confident_share: float | None
     warning: str | None
     files: list[Path]
@@ -48,18 +45,11 @@ def process_pair(
     seconds = time.perf_counter() - started
     contents = plan.contents(pair.name, result)
     write_whole(contents)
-    share, warning = None, estimator.check_alignment(*views, rectified=rectified)
-    if warning:
+    share = confident_share(result)
+    if warning := estimator.check_alignment(*views, rectified=rectified) or find_doubt(result):
         log.warning("%s: %s", pair.left, warning)
-    if result.confidence is not None:
-        share = float(np.mean(result.confidence >= DEFAULT_MIN_CONFIDENCE))
-        if share < _DOUBTFUL_BELOW_SHARE and not warning:
-            log.warning(
-                "Only %.0f%% of %s matched with confidence. Check that the views are rectified "
-                "and not swapped, and that the scene is not too near.",
-                *(100 * share, pair.left),
-            )
     size = size_of(result.left)
+    whole = (result.max_disparity_px or size.width) >= size.width
     return PairReport(
-        pair.name, size, seconds, result.nearest_measurable_m, share, warning, list(contents)
+        pair.name, size, seconds, result.nearest_measurable_m, whole, share, warning, list(contents)
     )

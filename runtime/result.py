@@ -12,6 +12,7 @@ from edgestereo.geometry.rig import Rig
 from edgestereo.runtime.device_arrays import DeviceArray
 
 DEFAULT_MIN_CONFIDENCE = 0.5
+_DOUBTFUL_BELOW_SHARE = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,20 @@ class DepthFrame(DepthResult):
     timestamp_ns: int  # of the capture, since the epoch; in a video, since its start
     latency_ms: float  # from capture to depth
     frame_id: str = ""  # a ROS source's coordinate frame
+
+
+def confident_share(result: DepthResult) -> float | None:
+    confidence = result.confidence
+    return None if confidence is None else float(np.mean(confidence >= DEFAULT_MIN_CONFIDENCE))
+
+
+def find_doubt(result: DepthResult) -> str | None:
+    if (share := confident_share(result)) is None or share >= _DOUBTFUL_BELOW_SHARE:
+        return None
+    return (
+        f"Only {share:.0%} of the view matched with confidence. Check that these are the two views "
+        "of a stereo camera, rectified and in order, and that the scene is not too near."
+    )
 
 
 @dataclass(frozen=True)

@@ -199,3 +199,21 @@ main(sys.argv[1:])
         message = run_python(code, *arguments).stderr
         assert f"pip install 'edgestereo[{extra}]'" in message
         assert "Traceback" not in message
+
+
+def test_likely_slips_are_warned_of(tmp_path):
+    left, right = save_pair(tmp_path)
+
+    def told(*arguments):
+        return succeed("depth", left, *arguments, *FAST).stderr
+
+    assert "one picture" in told(left, "-o", tmp_path / "d.pfm")
+    assert "--save depth" in told(right, "-o", tmp_path / "depth.png")
+    slips = told(right, "--focal-px", 3.6, "--baseline-m", 120, "-o", tmp_path / "out")
+    assert ("baseline 120 m" in slips, "not in mm" in slips) == (True, True)
+    assert "earlier run" in told(right, "-o", tmp_path / "out")
+
+
+def test_the_command_starts_before_the_heavy_imports():
+    code = "import sys, edgestereo.cli.main; print({'onnx', 'cv2', 'numpy'} & {*sys.modules})"
+    assert run_python(code).stdout == "set()\n"

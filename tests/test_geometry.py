@@ -64,7 +64,7 @@ def test_a_block_of_an_enlarged_frame_sees_the_same_point(
 def test_a_frame_that_the_rig_does_not_describe():
     rig = Rig(focal_px=700, baseline_m=0.1, size=Size(1280, 720))
     assert rig.for_frame(Size(853, 480)).focal_px == pytest.approx(466.5, abs=0.1)
-    with pytest.raises(CalibrationError, match="1280x720 frames, but these are 640x480"):
+    with pytest.raises(CalibrationError, match="1280x720 frames, but each view here is 640x480"):
         rig.for_frame(Size(640, 480))
     with pytest.raises(CalibrationError, match="does not suit 620x188"):
         Rig(focal_px=700, baseline_m=0.5, centre_px=(607, 185)).for_frame(Size(620, 188))

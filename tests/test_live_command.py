@@ -145,6 +145,7 @@ def test_the_routes_of_the_page(camera, tmp_path):
         )
         camera.frames, camera.counting = [FRAMES[0] * 0], False
         wait_for(lambda: "view is black" in str(health(url)["problems"]))
+        assert {fetch(url + route)[0] for route in ("distance?x=0&y=0", "cloud.ply")} == {503}
 
 
 def test_options_come_from_flags_then_the_environment_then_a_file(video, tmp_path, monkeypatch):
@@ -168,6 +169,10 @@ def test_swapped_views_are_warned_of_live_too(tmp_path):
     video = save_video(tmp_path / "pairs.avi", wall_frames(width=320, height=240), 2)
     assert "swapped" in succeed("live", video, *QUICK, "--swap").stderr
     assert "Warning" not in succeed("live", video, *QUICK).stderr
+    halves = "--layout", "top-bottom", "--json"
+    assert json.loads(succeed("live", video, *QUICK, *halves).stdout)["warnings"]
+    fail("live", "missing.mp4", *QUICK, "--record", tmp_path / "never")
+    assert not (tmp_path / "never").exists()
 
 
 def test_a_window_shows_both_panels_until_q_is_pressed(video, monkeypatch):

@@ -113,12 +113,12 @@ def command(
         print_json(results.model_dump(mode="json"))
     else:
         _print_results([results])
-    if output:
-        write_whole({output: results.model_dump_json(indent=1).encode() + b"\n"})
-        click.echo(printable(f"Wrote {output}"), err=True)
     asked = [row for row in results.rows if row.case.model != SGBM] or results.rows
     if not any(row.figures for row in asked):
         raise InputError("No model could be run. Mend one of the reasons given with the results.")
+    if output:
+        write_whole({output: results.model_dump_json(indent=1).encode() + b"\n"})
+        click.echo(printable(f"Wrote {output}"), err=True)
     _check([results], earlier, max_slowdown_percent)
 
 

@@ -68,5 +68,7 @@ def command(
         print_json({"folder": output, "pairs": saved, "coverage_percent": coverage})
         return
     say(f"Saved {saved} pairs in {output}")
-    if board:
+    if board and not saved:
+        say(f"No sharp {board} board was seen in both views. --board counts inner corners.")
+    elif board:
         say(f"The board's corners covered {coverage:.0f}% of the views. Aim for 20 pairs and 70%.")

@@ -1,7 +1,9 @@
 """`edgestereo demo`"""
 
 import shlex
+import shutil
 import statistics
+import sys
 import timeit
 from pathlib import Path
 from typing import Any
@@ -66,5 +68,15 @@ def command(output: Path, as_json: bool, **options: Any) -> None:
     if result.nearest_measurable_m:
         say(f"Range:   from {result.nearest_measurable_m:.2f} m")
     say(f"Look at: {paths['picture']} and {paths['cloud']}")
-    again = ["edgestereo", "depth", left, right, "--calib", calibration, "-o", output]
+    program = "edgestereo" if shutil.which("edgestereo") else sys.argv[0]
+    again = [
+        program if Path(program).stem == "edgestereo" else "edgestereo",
+        "depth",
+        left,
+        right,
+        "--calib",
+        calibration,
+        "-o",
+        output,
+    ]
     say(f"Next:    {shlex.join(map(str, again))}")

@@ -1,6 +1,7 @@
 """`edgestereo depth`"""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +99,7 @@ def command(
                 (path for pair in pairs for path in (pair.left, pair.right) if path),
                 (path for pair in pairs for path in plan.paths(pair.name).values()),
             )
+            _warn_of_surprises(plan, pairs[0].name, chosen=bool(save))
             tracked = bars.track(pairs, description="Estimating")
             reports = [process_pair(estimator, pair, plan, rectified=rectified) for pair in tracked]
     if as_json:
@@ -106,9 +108,24 @@ def command(
         _summarise(reports, plan, has_rig=rig is not None)
 
 
+def _warn_of_surprises(plan: OutputPlan, pair_name: str, *, chosen: bool) -> None:
+    named = plan.target.stem.lower()
+    if plan.one_file and not chosen and named in SUFFIXES.keys() - plan.suffixes.keys():
+        log.warning(
+            "%s gets the %s. For the %s, add --save %s.", plan.target, *plan.suffixes, named, named
+        )
+    if not plan.one_file:
+        others = {k: ends[0] for k, ends in SUFFIXES.items() if k not in plan.suffixes}
+        paths = replace(plan, suffixes=others).paths(pair_name).values()
+        if older := [str(path) for path in paths if path.exists()]:
+            log.warning("Left from an earlier run, and not made again: %s", ", ".join(older))
+
+
 def _summarise(reports: list[PairReport], plan: OutputPlan, *, has_rig: bool) -> None:
     if nearest_m := max(each.nearest_measurable_m or 0 for each in reports):
-        say(f"Nearest measurable depth: {nearest_m:.2f} m. For nearer, give --min-depth-m.")
+        widest = all(each.range_is_whole_width for each in reports)
+        advice = "The views share nothing nearer." if widest else "For nearer, give --min-depth-m."
+        say(f"Nearest measurable depth: {nearest_m:.2f} m. {advice}")
     if not has_rig and not plan.one_file:
         say("No depth in metres: that needs --calib, or --focal-px and --baseline-m.")
     if plan.many_pairs:

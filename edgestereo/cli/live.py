@@ -78,6 +78,8 @@ def command(
         keep.require_no_depth()
         if ros["ros"]:
             raise CalibrationError(NEEDS_RIG)
+    if record_max_mb and not record:
+        log.warning("--record-max-mb does nothing without --record.")
     count, preview = 0, Preview()
     with stop_signals() as stop, ExitStack() as held:
         estimator = DepthEstimator(**given, rig=rig, progress=logged_build_progress())

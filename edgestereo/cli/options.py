@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import math
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -11,7 +12,7 @@ from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Size, parse_size
 from edgestereo.geometry.calibration.loading import load_rig
 from edgestereo.geometry.optics import Lens
-from edgestereo.geometry.rig import Rig
+from edgestereo.geometry.rig import Rig, warn_of_units
 from edgestereo.runtime.backends.base import Precision
 from edgestereo.runtime.backends.choice import BACKENDS
 from edgestereo.runtime.estimator import DepthEstimator
@@ -19,7 +20,16 @@ from edgestereo.runtime.result import DEFAULT_MIN_CONFIDENCE, DepthFilter
 from edgestereo.weights import DEFAULT_MODEL
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-PATH = click.Path(path_type=Path, readable=False)
+
+
+class _PathType(click.Path):
+    """No shell expands the ~ of a path in a settings file."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(os.path.expanduser(value), param, ctx)  # noqa: PTH111
+
+
+PATH = _PathType(path_type=Path, readable=False)
 
 
 class _SizeType(click.ParamType):  # type: ignore[type-arg]
@@ -126,7 +136,7 @@ def pop_rig(options: dict[str, Any]) -> Rig | None:
         raise InputError("--units, --lens and --cameras describe a file. Give --calib too.")
     if len(by_hand) == 1:
         raise InputError("Depth needs both numbers. Give --focal-px and --baseline-m together.")
-    return Rig(focal_px=focal_px, baseline_m=baseline_m) if by_hand else None
+    return warn_of_units(Rig(focal_px=focal_px, baseline_m=baseline_m)) if by_hand else None
 
 
 def pop_filter(options: dict[str, Any]) -> DepthFilter:

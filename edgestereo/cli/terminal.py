@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import click
 from rich.console import Console
@@ -21,7 +22,8 @@ from rich.progress import (
 )
 from rich.table import Table
 
-from edgestereo.export.engine import BuildProgress
+if TYPE_CHECKING:
+    from edgestereo.export.engine import BuildProgress
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +96,7 @@ def progress_bars(*, shown: bool = True) -> Progress:
     )
 
 
-def build_progress(bars: Progress) -> BuildProgress:
+def build_progress(bars: Progress) -> "BuildProgress":
     """A bar for each open phase of an engine build."""
     if bars.disable:
         return logged_build_progress()
@@ -110,7 +112,7 @@ def build_progress(bars: Progress) -> BuildProgress:
     return report
 
 
-def logged_build_progress() -> BuildProgress:
+def logged_build_progress() -> "BuildProgress":
     """A line now and then, for a log that nobody watches as it is written."""
     logged_s = -math.inf
 

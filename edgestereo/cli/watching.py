@@ -69,6 +69,8 @@ def _load_settings(context: click.Context, own: click.Parameter, path: Path | No
         parameter = known.get(key.lower().replace("-", "_"))
         if parameter is None or parameter.name is None or isinstance(value, dict):
             raise InputError(f"{path} has the unknown key {key}. Use the names in --help.")
+        if isinstance(value, list) and isinstance(parameter, click.Argument):
+            raise InputError(f"{key} in {path} is a list. Give source, and right_source.")
         values = [str(each) for each in (value if isinstance(value, list) else [value])]
         context.default_map[parameter.name] = values if parameter.multiple else ",".join(values)
 

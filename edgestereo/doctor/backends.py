@@ -47,4 +47,5 @@ def _checked_gap_px(kind: type[Backend], progress: BuildProgress | None) -> floa
         gap = measure_gap(backend.run, reference_runner(model), parity_samples(_SIZE, _PAIRS))
     finally:
         backend.close()
-    return gap.check(TOLERANCE_PX[precision], f"{_MODEL} in {precision}")[0]
+    mean_px, *_ = gap.check(TOLERANCE_PX[precision], f"{_MODEL} in {precision}")
+    return mean_px

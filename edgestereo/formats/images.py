@@ -50,7 +50,8 @@ def _check_whole(content: bytes, path: Path) -> None:
         raise InputError(f"{path} is over {MAX_SIDE_PX} px a side. Resize it.") from cause
     except PIL.UnidentifiedImageError as cause:
         raise InputError(
-            f"{path} is not an image, or its header is damaged. Give a PNG, JPEG or TIFF file."
+            f"{path} is not an image, or its header is damaged. Give a PNG, JPEG or TIFF file; "
+            "a video is for `edgestereo live`."
         ) from cause
     except (OSError, SyntaxError, ValueError, IndexError) as cause:
         raise InputError(f"{path} is truncated or damaged. Copy or save it again.") from cause

@@ -40,6 +40,7 @@ class Recording:
     def __init__(self, folder: Path, max_mb: float | None = None) -> None:
         self.folder, self.added, self._max_mb = folder, 0, max_mb
         check_writable(folder / CARD_NAME)
+        self._is_new = not folder.exists()
         folder.mkdir(parents=True, exist_ok=True)
         entries = [each for each in list_folder(folder) if each.name != "lost+found"]
         if entries and folder / CARD_NAME not in entries:
@@ -114,6 +115,10 @@ class Recording:
 
     def close(self) -> None:
         self._lock.release()
+        if self._is_new and self._card is None:
+            with suppress(OSError):
+                (self.folder / ".lock").unlink(missing_ok=True)
+                self.folder.rmdir()
 
 
 def read_timestamps(folder: Path) -> dict[str, int]:

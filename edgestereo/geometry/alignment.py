@@ -47,6 +47,8 @@ def matched_points(left: Image, right: Image) -> tuple[Array, Array]:
 
 def find_misalignment(left: Image, right: Image) -> str | None:
     """A warning with its remedy. None where the views look right, or show too little to tell."""
+    if np.array_equal(left, right) and np.ptp(left):
+        return "The two views are one picture. Give the other camera's view too."
     size = size_of(left)
     scale = min(1, _WIDTH_PX / max(size.width, size.height / 2))
     if min(size) * scale < 64:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import cv2
@@ -14,7 +15,7 @@ from edgestereo.formats.pixels import to_rgb_pair
 from edgestereo.geometry.cameras import Camera, pose_of, rig_from_cameras
 from edgestereo.geometry.chessboard import BoardViews, board_points, find_board
 from edgestereo.geometry.optics import Lens, Optics, as_numbers
-from edgestereo.geometry.rig import Rig
+from edgestereo.geometry.rig import Rig, warn_of_units
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,10 @@ MIN_PAIRS, MAX_PAIRS = 5, 200
 _PAIRS_FOR_K3 = 20
 _OUTLIER_MEDIANS, _OUTLIER_FLOOR_PX, _POOR_ERROR_SHARE = 3, 0.5, 1 / 1000
 _MIN_TILT_DEGREES = 10
+_DIVERGED = (
+    "The calibration did not converge. Capture more pairs, with the board tilted and all over the "
+    "frame."
+)
 _PLAIN = np.eye(3), np.zeros(5)
 
 
@@ -71,6 +76,7 @@ def calibrate_rig(
             "and wherever this camera is used."
         )
     rig = rig_from_cameras(fit.cameras)
+    warn_of_units(rig)
     if error_px > _POOR_ERROR_SHARE * max(size):
         log.warning(
             "An error of %.1f px is poor. Use a flat board, hold it still, and for a lens wider "
@@ -108,10 +114,7 @@ def _fit(boards: Mapping[str, BoardViews], points: Array, size: Size, lens: Lens
         optics = [_fit_lens(side, points, size, lens) for side in sides]
         optics, pose = _fit_pair(optics, sides, points, size)
     except cv2.error as cause:
-        raise CalibrationError(
-            "The calibration did not converge. Capture more pairs, with the board tilted and all "
-            "over the frame."
-        ) from cause
+        raise CalibrationError(_DIVERGED) from cause
     errors_px, normals = {}, []
     for name, views in boards.items():
         _, turn, shift = cv2.solvePnP(points, optics[0].unproject(views.left), *_PLAIN)
@@ -133,18 +136,27 @@ def _pinhole_flags(count: int) -> int:
 
 
 def _fit_lens(corners: list[Array], points: Array, size: Size, lens: Lens) -> Optics:
-    count = len(corners)
-    if lens == "fisheye":
-        flags = cv2.fisheye.CALIB_RECOMPUTE_EXTRINSIC | cv2.fisheye.CALIB_FIX_SKEW
-        flags |= cv2.fisheye.CALIB_FIX_K4 | cv2.fisheye.CALIB_FIX_K3 * (count < _PAIRS_FOR_K3)
-        given = [points[None].astype(float)] * count, [each[None].astype(float) for each in corners]
-        found = cv2.fisheye.calibrate(*given, size, np.eye(3), np.zeros(4), flags=flags)
-    else:
-        flags = _pinhole_flags(count)
-        found = cv2.calibrateCamera(
-            [points] * count, corners, size, np.eye(3), np.zeros(5), flags=flags
-        )
-    return Optics(as_numbers(found[1]), as_numbers(found[2]), lens)
+    count, flags = len(corners), _pinhole_flags(len(corners))
+    found = cv2.calibrateCamera(
+        [points] * count, corners, size, np.eye(3), np.zeros(5), flags=flags
+    )
+    if lens == "pinhole":
+        return Optics(as_numbers(found[1]), as_numbers(found[2]))
+    kinds = cv2.fisheye
+    flags = kinds.CALIB_RECOMPUTE_EXTRINSIC | kinds.CALIB_FIX_SKEW | kinds.CALIB_FIX_K4
+    flags |= kinds.CALIB_FIX_K3 * (count < _PAIRS_FOR_K3)
+    given = [points[None].astype(float)] * count, [each[None].astype(float) for each in corners]
+    # Its own first guess suits only a very wide lens, and the pinhole's only a narrower one.
+    fits = []
+    for guess in (0, kinds.CALIB_USE_INTRINSIC_GUESS):
+        with suppress(cv2.error):
+            fits.append(
+                kinds.calibrate(*given, size, found[1].copy(), np.zeros(4), flags=flags | guess)
+            )
+    if not fits:
+        raise CalibrationError(_DIVERGED)
+    _, matrix, distortion, *_ = min(fits, key=lambda fit: np.nan_to_num(fit[0], nan=np.inf))
+    return Optics(as_numbers(matrix), as_numbers(distortion), lens)
 
 
 def _fit_pair(
@@ -153,7 +165,7 @@ def _fit_pair(
     """The right camera's pose. Pinhole lenses are refined with it; fisheye ones are held."""
     count, held = len(sides[0]), optics[0].lens == "fisheye"
     given: list[Any] = [*sides]
-    given += [values for each in optics for values in (each.matrix, np.array(each.distortion))]
+    given += [values for each in optics for values in (each.matrix, each.coefficients)]
     flags = cv2.CALIB_USE_INTRINSIC_GUESS | _pinhole_flags(count)
     if held:
         # On undistorted points, the pinhole solver serves.

@@ -30,6 +30,10 @@ class Optics:
         return np.array(self.intrinsics, float).reshape(3, 3)
 
     @property
+    def coefficients(self) -> Array:
+        return np.array(self.distortion, float)
+
+    @property
     def turn(self) -> Array:
         return np.array(self.rotation, float).reshape(3, 3)
 
@@ -41,20 +45,20 @@ class Optics:
         """(N, 3) in the raw camera's frame -> (N, 2) pixels."""
         project = cv2.fisheye.projectPoints if self.lens == "fisheye" else cv2.projectPoints
         still = np.zeros((3, 1))
-        points = project(rays[None].copy(), still, still, self.matrix, np.array(self.distortion))
+        points = project(rays[None].copy(), still, still, self.matrix, self.coefficients)
         return points[0].reshape(-1, 2)
 
     def unproject(self, points_px: Array) -> Array:
         """(N, 2) pixels -> (N, 2) on the plane z = 1 of the rectified frame."""
         undistort = cv2.fisheye.undistortPoints if self.lens == "fisheye" else cv2.undistortPoints
         points = points_px.reshape(-1, 1, 2).astype(float)
-        found = undistort(points, self.matrix, np.array(self.distortion), R=self.turn)
+        found = undistort(points, self.matrix, self.coefficients, R=self.turn)
         return found.reshape(-1, 2)
 
     def source_maps(self, rectified: Array, size: Size) -> tuple[Array, Array]:
         """The raw x and y of each pixel of a camera whose matrix is `rectified`."""
         module = cv2.fisheye if self.lens == "fisheye" else cv2
         x_px, y_px = module.initUndistortRectifyMap(
-            self.matrix, np.array(self.distortion), self.turn, rectified, size, cv2.CV_32FC1
+            self.matrix, self.coefficients, self.turn, rectified, size, cv2.CV_32FC1
         )
         return x_px, y_px

@@ -1,5 +1,6 @@
 """A stereo rig, in metres and pixels."""
 
+import logging
 import math
 from dataclasses import dataclass, field, replace
 
@@ -9,6 +10,9 @@ from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array, Size
 from edgestereo.geometry.optics import Optics
 
+log = logging.getLogger(__name__)
+
+_USUAL_BASELINES_M, _LEAST_FOCAL_PX = (0.005, 5), 50
 # A lens is never this far off centre, so a frame for which it would be is of another size.
 _MAX_CENTRE_OFFSET_SHARE, _MAX_RAW_CENTRE_OFFSET_SHARE = 0.2, 0.13
 
@@ -69,8 +73,8 @@ class Rig:
             reason = "could be any of them resized" if fitting else "is another aspect ratio"
             raise CalibrationError(
                 f"The calibration is for {' or '.join(str(each.size) for each in modes)} frames, "
-                f"but these are {size}, which {reason}. Use the calibration of this camera mode, "
-                "and do not crop."
+                f"but each view here is {size}, which {reason}. Use the calibration of this "
+                "camera mode, do not crop, and check how a frame of two views is split."
             )
         return fitting[0].resized(size)
 
@@ -134,3 +138,11 @@ class Rig:
                 "size in the file, as image_width and image_height."
             )
         return replace(self, centre_px=(x_px, y_px), size=size)
+
+
+def warn_of_units(rig: Rig) -> Rig:
+    if not _USUAL_BASELINES_M[0] <= rig.baseline_m <= _USUAL_BASELINES_M[1]:
+        log.warning("That makes the baseline %.4g m. Check the units.", rig.baseline_m)
+    if rig.focal_px < _LEAST_FOCAL_PX:
+        log.warning("The focal length is %.4g px. Check that it is not in mm.", rig.focal_px)
+    return rig

@@ -19,7 +19,7 @@ from edgestereo.formats.arrays import Image, size_of
 from edgestereo.runtime.live.health import StreamStatus
 from edgestereo.runtime.live.preview import Preview
 from edgestereo.runtime.outputs import encode_cloud
-from edgestereo.runtime.result import DepthFilter
+from edgestereo.runtime.result import DepthFilter, DepthFrame
 
 log = logging.getLogger(__name__)
 
@@ -90,12 +90,17 @@ def make_app(
         is_new = number != request.args.get("after", type=int)
         return {"status": health()[0], "picture": encoded(number) if is_new else {}}
 
+    def current() -> DepthFrame:
+        if problems := status().problems:
+            abort(503, " ".join(problems))
+        return preview.frame or abort(404, "There is no depth here.")
+
     @app.get("/distance")
     def distance() -> dict[str, float | None]:
         x, y = (request.args.get(axis, math.nan, float) for axis in "xy")
         if not (0 <= x <= 1 and 0 <= y <= 1):
             abort(400, "Give x and y from 0 to 1.")
-        shown = preview.frame or abort(404, "There is no depth yet.")
+        shown = current()
         width, height = size_of(shown.left)
         place = min(int(y * height), height - 1), min(int(x * width), width - 1)
         kept = keep.mask(shown)[place]
@@ -106,9 +111,8 @@ def make_app(
 
     @app.get("/cloud.ply")
     def cloud() -> Response:
-        shown = preview.frame
-        if shown is None or shown.rig is None:
-            abort(404, "Points need a frame and a calibration.")
+        if (shown := current()).rig is None:
+            abort(404, "Points need a calibration.")
         headers = {"Content-Disposition": f'attachment; filename="{shown.timestamp_ns}.ply"'}
         content = encode_cloud(shown, keep)
         return Response(content, headers=headers, mimetype="application/octet-stream")

@@ -15,7 +15,7 @@ from edgestereo.geometry.rig import Rig
 from edgestereo.runtime.live.health import Health, StreamStatus
 from edgestereo.runtime.live.pairs import POLL_S, Pair, Slot, Source, start_thread
 from edgestereo.runtime.preparation import Prepared
-from edgestereo.runtime.result import DepthFrame, DepthResult
+from edgestereo.runtime.result import DepthFrame, DepthResult, find_doubt
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,7 @@ class _Ready(NamedTuple):
     captured_s: float
     timestamp_ns: int
     frame_id: str
+    checked: bool
 
 
 class DepthStream:
@@ -52,6 +53,7 @@ class DepthStream:
         self._health, self._closing = Health(), threading.Event()
         self._bit_depth = source.bit_depth or 8
         self._free_at_s = 0.0
+        self._misalignment: str | None = None
         self._threads = [
             start_thread("preparation", self._keep_preparing, self._ready),
             start_thread("inference", self._keep_inferring, self._results),
@@ -90,11 +92,12 @@ class DepthStream:
             started_s = time.monotonic()
             prepared = self._prepare_pair(pair)
             taken_s.append(time.monotonic() - started_s)
-            self._ready.put(_Ready(prepared, pair.captured_s, pair.timestamp_ns, pair.frame_id))
             self._health.saw(*prepared.views)
-            if started_s - checked_s > _ALIGNMENT_EVERY_S:
-                checked_s = started_s
-                self._check_alignment(prepared)
+            if checked := started_s - checked_s > _ALIGNMENT_EVERY_S:
+                checked_s, self._misalignment = started_s, find_misalignment(*prepared.views)
+            self._ready.put(
+                _Ready(prepared, pair.captured_s, pair.timestamp_ns, pair.frame_id, checked)
+            )
 
     def _prepare_pair(self, pair: Pair) -> Prepared:
         views = (pair.right, pair.left) if self._swap else (pair.left, pair.right)
@@ -102,8 +105,8 @@ class DepthStream:
         self._bit_depth = max(self._bit_depth, guess_bit_depth(views))
         return self._prepare(*views, pair.rig, self._bit_depth)
 
-    def _check_alignment(self, prepared: Prepared) -> None:
-        warning = find_misalignment(*prepared.views)
+    def _warn(self, result: DepthResult) -> None:
+        warning = self._misalignment or find_doubt(result)
         if warning and not self._health.warning:
             log.warning("%s", warning)
         self._health.warning = warning
@@ -120,6 +123,8 @@ class DepthStream:
             result = self._infer(ready.prepared)
             done_s = time.monotonic()
             taken_s.append(min(done_s - started_s, 10 * POLL_S))
+            if ready.checked:
+                self._warn(result)
             self._health.finished(ready.captured_s)
             frame = DepthFrame(
                 **vars(result),

@@ -20,14 +20,13 @@ from edgestereo.geometry.calibration.kitti import is_kitti, read_kitti
 from edgestereo.geometry.calibration.middlebury import is_middlebury, read_middlebury
 from edgestereo.geometry.cameras import Cameras, rig_from_cameras
 from edgestereo.geometry.optics import Lens
-from edgestereo.geometry.rig import Rig
+from edgestereo.geometry.rig import Rig, warn_of_units
 
 log = logging.getLogger(__name__)
 
 MAX_CALIBRATION_MB = 10
 _METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 _OWN_UNITS = {"Middlebury": "mm", "ZED": "mm", "DepthAI": "cm"}
-_USUAL_BASELINES_M = (0.005, 5)
 _IN_A_FOLDER = re.compile(r"(?i).*\.(ya?ml|xml|json|npz|conf|ini)|(.*calib.*|ost)\.txt")
 _EUROC_FOLDER = re.compile(r"mav0|cam\d")
 
@@ -54,8 +53,8 @@ def load_rig(
         _metres_in(units)
     if lens not in (None, *get_args(Lens)):
         raise CalibrationError(f"{lens!r} is not a kind of lens. Give pinhole or fisheye.")
-    if not sources:
-        raise CalibrationError("No calibration was named. Give its files, or their folder.")
+    if not sources or not all(isinstance(each, str | os.PathLike) for each in sources):
+        raise CalibrationError("Give a calibration's files, each as an argument, or their folder.")
     by_format: dict[str, list[_Part]] = {}
     for part in (part for source in sources for part in _parts_of(Path(source))):
         by_format.setdefault(part.format, []).append(part)
@@ -67,7 +66,7 @@ def load_rig(
     if not all(_alike(rigs[0], other) for other in rigs):
         names = ", ".join(str(parts[0].path) for parts in by_format.values())
         raise CalibrationError(f"{names} are different calibrations. Name the files of one.")
-    return rigs[0]
+    return warn_of_units(rigs[0])
 
 
 def _alike(rig: Rig, other: Rig) -> bool:
@@ -155,7 +154,13 @@ def _read(parts: list[_Part], units: str | None, cameras: Cameras | None, lens: 
         raise CalibrationError(f"This format is always in {own}. Leave the units out.")
     if name in ("ROS", "ost.txt", "EuRoC"):
         read = kalibr.read_euroc if name == "EuRoC" else ros.read_camera_info
-        return rig_from_cameras(dict(enumerate(map(read, contents))), cameras)
+        found = {}
+        for number, part in enumerate(parts):
+            try:
+                found[number] = read(part.content)
+            except CalibrationError as cause:
+                raise CalibrationError(f"In {part.path.name}: {cause}") from cause
+        return rig_from_cameras(found, cameras)
     if len(contents) > 1:
         raise CalibrationError(f"Each is a whole {name} calibration. Name one.")
     match name:
@@ -179,7 +184,4 @@ def _in_metres(rig: Rig, given: str | None, stated: object) -> Rig:
     unit_m = _metres_in(given or stated)
     if stated is not None and unit_m != _metres_in(stated):
         raise CalibrationError(f"It states its unit, {stated}. Leave the units out.")
-    baseline_m = rig.baseline_m * unit_m
-    if not _USUAL_BASELINES_M[0] <= baseline_m <= _USUAL_BASELINES_M[1]:
-        log.warning("That makes the baseline %.4g m. Check the units.", baseline_m)
-    return replace(rig, baseline_m=baseline_m)
+    return replace(rig, baseline_m=rig.baseline_m * unit_m)

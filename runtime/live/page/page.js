@@ -3,6 +3,7 @@
 const PICTURE_EVERY_MS = 66;
 const RETRY_MS = 1000;
 const PATIENCE_MS = 3000;
+const NOTHING = { depth_m: null, disparity_px: null };
 
 const element = (id) => document.getElementById(id);
 const sleep = (ms) => new Promise((done) => setTimeout(done, ms));
@@ -54,7 +55,7 @@ function showPicture(picture) {
 async function showDistance() {
   const wanted = pointer && hasDepth && !document.body.classList.contains("stale");
   if (wanted) {
-    const { depth_m, disparity_px } = await ask(`distance?x=${pointer.x}&y=${pointer.y}`);
+    const { depth_m, disparity_px } = await ask(`distance?x=${pointer.x}&y=${pointer.y}`).catch(() => NOTHING);
     let text = "unknown";
     if (disparity_px !== null) text = `${disparity_px.toFixed(1)} px`;
     if (depth_m !== null) text = `${depth_m.toFixed(2)} m`;
