@@ -1,9 +1,10 @@
 """INT8 as symmetric QuantizeLinear and DequantizeLinear nodes, the form that TensorRT takes."""
 
+import io
 import logging
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import onnx
@@ -13,6 +14,7 @@ from edgestereo.export.graphs import Arrays
 
 # Narrower layers cost little, and read or write pixels and disparity themselves.
 _MIN_CHANNELS = 8
+_KEPT_PERCENT = 99.99
 
 
 def quantisable_convolutions(graph: onnx.ModelProto) -> list[str]:
@@ -39,7 +41,15 @@ def to_int8(graph: onnx.ModelProto, samples: Iterable[Arrays]) -> onnx.ModelProt
         def get_next(self) -> Arrays | None:
             return next(batches, None)
 
-    with tempfile.TemporaryDirectory() as folder, _quiet_root_logger():
+    # An ImageNet ResNet has rare, huge activations, which would take up most of the range.
+    is_descriptor = graph.graph.output[0].name == "descriptor"
+    methods = quantization.CalibrationMethod
+    method = methods.Percentile if is_descriptor else methods.MinMax
+    with (
+        redirect_stdout(io.StringIO()),
+        tempfile.TemporaryDirectory() as folder,
+        _quiet_root_logger(),
+    ):
         source, target = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
         onnx.save(graph, source)
         quantization.quantize_static(
@@ -52,10 +62,12 @@ def to_int8(graph: onnx.ModelProto, samples: Iterable[Arrays]) -> onnx.ModelProt
             per_channel=True,
             activation_type=quantization.QuantType.QInt8,
             weight_type=quantization.QuantType.QInt8,
+            calibrate_method=method,
             calibration_providers=["CPUExecutionProvider"],
             extra_options={
                 "ActivationSymmetric": True,
                 "WeightSymmetric": True,
+                "CalibPercentile": _KEPT_PERCENT,
                 "QuantizeBias": False,
                 "AddQDQPairToWeight": True,
                 "OpTypesToExcludeOutputQuantization": ["Conv"],

@@ -8,7 +8,7 @@ from edgestereo import ModelError
 from edgestereo.export.graphs import plain_runner
 from edgestereo.export.parity import measure_gap
 from edgestereo.export.samples import parity_samples
-from edgestereo.export.tracing import Unrolled, trace_graph
+from edgestereo.export.tracing import Runnable, trace_graph
 from edgestereo.formats.arrays import Size
 from edgestereo.network.aggregation import occlusion_cue
 from edgestereo.network.band import BandVolume, band_products, in_frame
@@ -94,7 +94,7 @@ def test_other_mixtures_of_parts_train_and_export(kind, norm, volume):
     trace = network.trace(torch.rand(4, 3, 64, 64) * 255)
     sum(each.sum() for each in [*trace.estimates_px, trace.confidence_logits]).backward()
     assert network.features.trunk.stem.layer[0].weight.grad.abs().sum() > 0
-    module = Unrolled(network, 2)
+    module = Runnable(network.with_iterations(2))
     samples = parity_samples(Size(130, 67), 1)
     assert measure_gap(plain_runner(trace_graph(module)), module.run, samples).p99_px < 0.01
 

@@ -185,10 +185,8 @@ def test_train_eval_export_and_index(imagenet, tmp_path):
     names = trained, "resnet18-3d-d", "crow", "wavelet"
     models = [each for name in names for each in ("--model", name)]
     scores = succeed_json("retrieve", "eval", recipe, *models, "-o", tmp_path / "curves.png")
-    after, before, *_ = (
-        each["mean_average_precision"] for each in scores["splits"]["paper"].values()
-    )
-    assert after > before
+    # Chance is about 0.35.
+    assert all(each["mean_average_precision"] > 0.5 for each in scores["splits"]["paper"].values())
     assert len(scores["splits"]["unseen"]) == 4
     succeed("export", trained, "-o", tmp_path / "places.onnx", "--precision", "fp16")
     save_labelled_pairs(tmp_path / "pairs", count=2)

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 BASELINES = ("wavelet", "crow")
 SPLITS = {"paper": "The paper's split", "unseen": "Clips never seen in training"}
 Results = dict[str, dict[str, RetrievalScores]]
-_BATCH = 16
+_BATCH, _LABEL_LETTERS = 16, 36
 
 
 class Method(NamedTuple):
@@ -112,8 +112,8 @@ def draw_curves(results: Results, file_format: str) -> bytes:
         panels = figure.subplots(1, len(results), squeeze=False)[0]
         for axes, (split, scores) in zip(panels, results.items(), strict=True):
             for name, each in scores.items():
-                label = f" {name} (mAP {each.mean_average_precision:.2f})"
+                label = f" {name[-_LABEL_LETTERS:]} (mAP {each.mean_average_precision:.2f})"
                 axes.plot(RECALLS, each.precisions, label=label)
             axes.set(title=SPLITS[split], xlabel="Recall", ylabel="Precision", ylim=(0, 1.02))
-            axes.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2)
+            axes.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.14))
     return content.getvalue()
