@@ -118,6 +118,11 @@ def test_each_camera_mode_has_its_own_intrinsics(data):
     assert oak.for_frame(Size(640, 400)).focal_px == pytest.approx(oak.focal_px / 2)
 
 
+def test_old_line_ends_and_pasted_spaces_change_nothing(load):
+    pasted = OPENCV.replace("\n", "\r").replace(": ", ":\xa0")
+    assert load(pasted, units="mm") == load(OPENCV, units="mm")
+
+
 def test_a_unit_is_never_guessed_at(load):
     with pytest.raises(CalibrationError, match=r"baseline is 120,.*--units"):
         load(OPENCV)

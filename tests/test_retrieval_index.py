@@ -163,6 +163,7 @@ def test_a_kill_loses_nothing_that_was_reported_as_added(describer_onnx, tmp_pat
     "saved",
     [
         lambda text: "\ufeff" + text.replace("\n", "\r\n") + ",,,\r\n",
+        lambda text: text.replace("timestamp_s", "Timestamp (s)").replace("110", "1.10E+02"),
         lambda text: "Poses of May\n\n" + text.replace("name", " Name"),
         lambda text: text.replace(", '", "@").replace(",", ";").replace("@", ", '"),
         lambda text: text.replace("\n1,", "\n001,").replace("\n2,", "\n2.png, "),
@@ -177,6 +178,7 @@ def test_a_fields_file_as_people_save_it(pairs, tmp_path, saved):
     wrong = {
         FIELDS.replace("110", "1:50"): "line 3",
         FIELDS + "2,7": "line 5",
+        FIELDS + "3,1.77E+09": "rounded",
         "a,b\n": "no column",
     }
     for text, message in wrong.items():

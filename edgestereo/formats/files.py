@@ -1,5 +1,6 @@
 """Reading a user's file, and writing files whole or not at all."""
 
+import io
 import os
 import uuid
 from collections.abc import Mapping
@@ -33,7 +34,7 @@ def read_text(path: Path, limit_mb: int, error: type[EdgeStereoError] = InputErr
 
 def decode_text(content: bytes, path: Path, error: type[EdgeStereoError] = InputError) -> str:
     try:
-        return content.decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError as cause:
         raise error(f"{path} is not UTF-8 text. Check the path, or save it as UTF-8.") from cause
 

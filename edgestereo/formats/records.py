@@ -1,5 +1,6 @@
 """The base of everything that is stored as JSON or TOML: frozen, and strict about its keys."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +17,11 @@ class Record(BaseModel):
 
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
+
+
+def plain_key(key: object) -> str:
+    """A key as people mean it, whatever its case and punctuation."""
+    return re.sub(r"[\W_]", "", str(key)).lower()
 
 
 def describe_problems(error: ValidationError) -> str:

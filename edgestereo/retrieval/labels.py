@@ -6,17 +6,20 @@ import logging
 import math
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 
 from edgestereo.errors import InputError
 from edgestereo.formats.files import read_text
 from edgestereo.formats.pairs import PairFiles
 from edgestereo.formats.recording import read_timestamps
+from edgestereo.formats.records import plain_key
 
 log = logging.getLogger(__name__)
 
-_MAX_FIELDS_MB = 200
+_MAX_FIELDS_MB, _LONG_S = 200, 10**6
 _NAME, _TIME = "name", "timestamp_s"
+_HEADINGS = {plain_key(each): each for each in (_NAME, _TIME)}
 
 
 def file_timestamp_s(path: Path) -> float:
@@ -69,9 +72,7 @@ def _read_rows(path: Path) -> dict[str, dict[str, str]]:
     )
     rows, above = dict[str, dict[str, str]](), text.count("\n", 0, heading.start())
     try:
-        keys = [
-            k.lower() if k.lower() in (_NAME, _TIME) else k for k in map(str.strip, next(reader))
-        ]
+        keys = [_HEADINGS.get(plain_key(key), key.strip()) for key in next(reader)]
         if len(set(filter(None, keys))) < len(list(filter(None, keys))):
             raise ValueError("two columns have one heading")
         for cells in ([cell.strip() for cell in each] for each in reader):
@@ -89,5 +90,11 @@ def _read_rows(path: Path) -> dict[str, dict[str, str]]:
 
 
 def _check_time(text: str | None) -> None:
-    if text and not (re.fullmatch(r"[-+]?\d*\.?\d+", text) and math.isfinite(float(text))):
+    if not text:
+        return
+    if not re.fullmatch(r"[-+]?\d*\.?\d+([eE][-+]?\d{1,2})?", text) or math.isinf(float(text)):
         raise ValueError(f"{_TIME} is {text[:40]!r}, and must be plain seconds, like 12.5")
+    if float(text) > _LONG_S and int(Decimal(text).as_tuple().exponent) > 0:
+        raise ValueError(
+            f"a spreadsheet has rounded {_TIME} to {text}; save it with all its digits"
+        )

@@ -15,6 +15,7 @@ import yaml
 
 from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array, Size
+from edgestereo.formats.records import plain_key
 from edgestereo.geometry.calibration.entries import frame_size
 from edgestereo.geometry.optics import Lens, Optics, as_numbers
 
@@ -27,10 +28,6 @@ _LENSES: dict[str, Lens] = {
     **dict.fromkeys(("radtan", "radialtangential"), "pinhole"),
     **dict.fromkeys(("fisheye", "equidistant", "equi", "kannalabrandt"), "fisheye"),
 }
-
-
-def plain_key(key: object) -> str:
-    return re.sub(r"[\W_]", "", str(key)).lower()
 
 
 class Document:
@@ -56,9 +53,10 @@ class Document:
         except (ValueError, TypeError, OverflowError):
             found = []
         if len(found) not in counts or not all(map(math.isfinite, found)):
+            wanted = f"{' or '.join(map(str, counts))} finite number{'s' * (counts != (1,))}"
             raise CalibrationError(
-                f"Its {keys[0]} must be {' or '.join(map(str, counts))} finite numbers, with "
-                "decimal points and no unit. Correct it, or copy the file again."
+                f"Its {keys[0]} must be {wanted}, with decimal points and no unit or quotes. "
+                "Correct it, or copy the file again."
             )
         return np.array(found)
 

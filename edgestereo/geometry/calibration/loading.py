@@ -124,7 +124,7 @@ def _candidates(folder: Path, depth: int = 2) -> Iterator[Path]:
 def _recognise(path: Path) -> list[_Part]:
     content = read_file(path, MAX_CALIBRATION_MB, CalibrationError)
     is_npz = content.startswith(b"PK\x03\x04")
-    text = "" if is_npz else decode_text(content, path, CalibrationError)
+    text = "" if is_npz else decode_text(content, path, CalibrationError).replace("\xa0", " ")
     if zed.is_zed(text):
         return [_Part("ZED", text, path)]
     if ros.is_ost(text):
