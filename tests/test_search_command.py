@@ -74,6 +74,7 @@ def test_a_budget_that_nothing_meets_is_named(tmp_path, monkeypatch, budget):
     assert "over the budget" in fail("search", *QUICK, *budget, "--size", "64x64", "-o", tmp_path)
 
 
+@pytest.mark.slow
 def test_verifying_picks_by_error_and_includes_the_starting_network(tmp_path):
     save_labelled_pairs(tmp_path / "pairs", count=1)
     options = "--inputs", tmp_path / "pairs", "--trials", 4, "--verify", 1, "--verify-spread", 1
@@ -118,6 +119,7 @@ def test_two_workers_share_a_study_that_outlives_a_kill(tmp_path):
     assert len({row["spec"] for row in rows}) == len(rows)
 
 
+@pytest.mark.slow
 def test_tuning_gives_counts_that_train_takes(tmp_path):
     tiny = ArchitectureFile(architecture=ArchitectureSpec.model_validate(TINY_ARCHITECTURE))
     (tmp_path / "tiny.json").write_bytes(tiny.encode())

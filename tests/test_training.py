@@ -138,6 +138,7 @@ def test_steps_lower_the_loss(recipe_path, precision):
     assert losses[-1] < 0.7 * losses[0]
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(recipe_path, tmp_path):
     def command(name):
         options = ["--steps", "60", "--threads", "1", "--device", "cpu", "-o", tmp_path / name]
@@ -281,6 +282,7 @@ def test_fine_tuning_a_bundled_model_names_and_skips_a_corrupt_pair(tmp_path):
     assert (len(stages) > 1, stages[-1].steps) == (True, 3)
 
 
+@pytest.mark.slow
 def test_two_ranks_train_as_one_process_does(recipe_path, tmp_path):
     # With fixed statistics and equal weights, the mean of two half batches is the whole batch.
     recipe_path.write_text(
