@@ -35,12 +35,15 @@ class Framing:
         before_px = min(padding_px(self.inner[axis])[0], spare_px // 2)
         return before_px, spare_px - before_px
 
+    def shrunk(self, view: Image) -> Image:
+        if size_of(view) == self.inner:
+            return view
+        return cv2.resize(view, self.inner, interpolation=cv2.INTER_AREA)
+
     def to_network(self, view: Image) -> Image:
         """(H, W, 3) -> (1, canvas H, canvas W, 3)."""
-        if size_of(view) != self.inner:
-            view = cv2.resize(view, self.inner, interpolation=cv2.INTER_AREA)
         margins_px = (*self._margins_px(1), *self._margins_px(0))
-        return cv2.copyMakeBorder(view, *margins_px, cv2.BORDER_REPLICATE)[None]
+        return cv2.copyMakeBorder(self.shrunk(view), *margins_px, cv2.BORDER_REPLICATE)[None]
 
     def _cropped(self, output: FloatMap) -> FloatMap:
         x, y = self._margins_px(0)[0], self._margins_px(1)[0]

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from numbers import Real
 
-import cv2
 import numpy as np
 
 from edgestereo.errors import InputError
@@ -53,15 +52,11 @@ class Preparer:
             whole = rectifier(rig, 0, frame)
             kept, seen = first if framing.inner == frame else whole(views[0]), whole.seen
         else:
-            first, second = (_shrunk(view, framing.inner) for view in views)
+            first, second = map(framing.shrunk, views)
             # A camera may write its next frame into the same buffer.
             kept = views[0].copy() if np.may_share_memory(views[0], left) else views[0]
         inputs = {"left": framing.to_network(first), "right": framing.to_network(second)}
         return Prepared(framing, (first, second), inputs, kept, rig and rig.rectified(), seen)
-
-
-def _shrunk(view: Image, size: Size) -> Image:
-    return view if size_of(view) == size else cv2.resize(view, size, interpolation=cv2.INTER_AREA)
 
 
 def positive(value: object, name: str) -> float | None:

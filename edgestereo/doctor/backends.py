@@ -4,7 +4,7 @@ from edgestereo.errors import BackendError, EdgeStereoError
 from edgestereo.export.conversion import reference_runner
 from edgestereo.export.engine import BuildProgress
 from edgestereo.export.opening import open_model
-from edgestereo.export.parity import TOLERANCE_PX, measure_gap
+from edgestereo.export.parity import measure_gap
 from edgestereo.export.samples import parity_samples
 from edgestereo.formats.arrays import Size
 from edgestereo.formats.records import Record
@@ -47,5 +47,5 @@ def _checked_gap_px(kind: type[Backend], progress: BuildProgress | None) -> floa
         gap = measure_gap(backend.run, reference_runner(model), parity_samples(_SIZE, _PAIRS))
     finally:
         backend.close()
-    mean_px, *_ = gap.check(TOLERANCE_PX[precision], f"{_MODEL} in {precision}")
+    mean_px, *_ = gap.check(model.tolerance(precision), f"{_MODEL} in {precision}")
     return mean_px

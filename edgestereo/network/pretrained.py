@@ -12,6 +12,7 @@ from edgestereo.errors import ModelError
 from edgestereo.network.checkpoint import load_checkpoint
 from edgestereo.network.describer import Describer
 from edgestereo.network.descriptor_spec import Backbone, DescriptorSpec
+from edgestereo.network.model import StereoNetwork
 from edgestereo.weights import bundled_path
 
 log = logging.getLogger(__name__)
@@ -36,11 +37,15 @@ def imagenet_weights(backbone: Backbone) -> Path:
         ) from cause
 
 
+def bundled_stereo() -> StereoNetwork:
+    """The network that gives retrieval its disparities."""
+    network = load_checkpoint(bundled_path(_STEREO_MODEL, ".safetensors")).network
+    return network.requires_grad_(False)
+
+
 def start_describer(spec: DescriptorSpec, *, imagenet: bool = True, seed: int = 0) -> Describer:
     """`3d-d` gets its own copy of a bundled stereo model, which later releases do not change."""
-    stereo = None
-    if spec.method == "3d-d":
-        stereo = load_checkpoint(bundled_path(_STEREO_MODEL, ".safetensors")).network
+    stereo = bundled_stereo() if spec.method == "3d-d" else None
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         network = Describer(spec.model_copy(update={"stereo": stereo and stereo.spec}))

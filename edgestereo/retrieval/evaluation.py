@@ -18,7 +18,7 @@ from edgestereo.formats.arrays import Array
 from edgestereo.formats.figures import drawing
 from edgestereo.network.describer import Describer
 from edgestereo.network.descriptor_spec import PRETRAINED
-from edgestereo.network.pretrained import start_describer
+from edgestereo.network.pretrained import bundled_stereo, start_describer
 from edgestereo.retrieval.baselines import crow, wavelet_distances, wavelet_statistics
 from edgestereo.retrieval.dataset import ClipSet, resized
 from edgestereo.retrieval.descriptors import distances
@@ -80,8 +80,7 @@ def evaluate(
     methods: Mapping[str, Method],
     track: Callable[[range], Iterable[int]] = iter,
 ) -> Results:
-    stereo = start_describer(PRETRAINED["resnet18-3d-d"], imagenet=False).stereo
-    assert stereo is not None
+    stereo = bundled_stereo()
     results: Results = {}
     for split in SPLITS:
         clips = ClipSet(recipe, data, partial(match, stereo), unseen=split == "unseen")

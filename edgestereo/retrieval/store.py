@@ -125,8 +125,8 @@ class Store:
             for start in range(0, len(keys), _KEYS_A_FILTER):
                 self._table.delete(_among(keys[start : start + _KEYS_A_FILTER]))
 
-    def _is_approximate(self) -> bool:
-        return any(each.columns == ["vector"] for each in self._table.list_indices())
+    def _vector_indexes(self) -> list[str]:
+        return [each.name for each in self._table.list_indices() if each.columns == ["vector"]]
 
     def tidy(self) -> None:
         """Joins small files, and makes or extends the approximate index."""
@@ -137,7 +137,7 @@ class Store:
                 return
             # The partitions are drawn again each time that the index has doubled.
             name = f"vectors_{int(math.log2(count / APPROXIMATE_FROM))}"
-            older = [each.name for each in self._table.list_indices() if each.columns == ["vector"]]
+            older = self._vector_indexes()
             if name not in older:
                 partitions = max(2 * _PROBES, count // _PAIRS_A_PARTITION)
                 settings = kinds.IvfSq("l2", partitions, max_iterations=10, sample_rate=48)
@@ -152,7 +152,7 @@ class Store:
         """By the exact distance. A large index first draws up a shortlist, approximately."""
         where = excluded_s and "timestamp_s < {:f} OR timestamp_s > {:f}".format(*excluded_s)
         with self._errors():
-            if self._is_approximate():
+            if self._vector_indexes():
                 query = self._table.search(vector).select(["key", "vector", "_distance"])
                 query = query.minimum_nprobes(_PROBES).maximum_nprobes(0)
                 query = query.limit(max(_MIN_SHORTLIST, 4 * count))

@@ -1,22 +1,13 @@
 """Live cameras and streams, each read by a thread that reopens it when it fails."""
 
 import logging
-import threading
 from functools import partial
 
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Size, check_size, size_of
 from edgestereo.runtime.live.devices import Device
-from edgestereo.runtime.live.pairing import Pairing
-from edgestereo.runtime.live.pairs import (
-    Pair,
-    Shot,
-    Slot,
-    Source,
-    SourceOptions,
-    split_shot,
-    start_thread,
-)
+from edgestereo.runtime.live.live_source import LiveSource
+from edgestereo.runtime.live.pairs import Shot, SourceOptions, start_thread
 
 log = logging.getLogger(__name__)
 
@@ -25,18 +16,14 @@ _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 5
 _CLOSE_PATIENCE_S = 12
 
 
-class CameraSource(Source):
+class CameraSource(LiveSource):
     """A camera that cannot be opened at the start is an error. Later, it is waited for."""
 
-    live = True
-
     def __init__(self, sources: list[str], options: SourceOptions) -> None:
-        self._options, self._pairing = options, Pairing(options.max_skew_ms)
+        super().__init__(len(sources), options)
         self._devices = [Device(source, options) for source in sources]
-        self._newest: Slot[Pair] = Slot(lossy=True)
         self._faults: list[str | None] = [None for _ in sources]
         self._size: Size | None = options.capture_size
-        self._closing = threading.Event()
         try:
             for side in range(len(sources)):
                 self._deliver(side, self._open(side))
@@ -65,9 +52,7 @@ class CameraSource(Source):
         return shot
 
     def _deliver(self, side: int, shot: Shot) -> None:
-        if len(self._devices) == 1:
-            self._newest.put(split_shot(shot, self._options.layout))
-        elif pair := self._pairing.add(side, shot):
+        if pair := self._pair_up(side, shot):
             self._newest.put(pair)
 
     def _follow(self, side: int) -> None:
@@ -88,13 +73,6 @@ class CameraSource(Source):
                 self._deliver(side, shot)
         finally:
             device.close()
-
-    def read(self) -> Pair | None:
-        return self._newest.take()
-
-    @property
-    def dropped(self) -> int:
-        return self._newest.dropped + self._pairing.dropped
 
     @property
     def problems(self) -> list[str]:

@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import threading
 import time
 from functools import partial
 from typing import Any
@@ -13,38 +12,24 @@ from edgestereo.geometry.calibration.ros import read_camera_info
 from edgestereo.geometry.cameras import rig_from_cameras
 from edgestereo.geometry.rig import Rig
 from edgestereo.runtime.live.devices import STALL_S
-from edgestereo.runtime.live.pairing import Pairing
-from edgestereo.runtime.live.pairs import (
-    POLL_S,
-    Pair,
-    Shot,
-    Slot,
-    Source,
-    SourceOptions,
-    split_shot,
-    start_thread,
-)
+from edgestereo.runtime.live.live_source import LiveSource
+from edgestereo.runtime.live.pairs import POLL_S, Shot, SourceOptions, start_thread
 from edgestereo.runtime.live.ros_node import RosNode, image_of
 
 # An older stamp is from a bag, a simulation or another clock, and tells nothing of the latency.
 _MAX_AGE_S = 1
 
 
-class RosSource(Source):
-    live = True
-
+class RosSource(LiveSource):
     def __init__(self, topics: list[str], options: SourceOptions, needs_rig: bool) -> None:
         if options.capture_size or options.pixel_format or options.fps:
             raise InputError("A topic's size, rate and format are its publisher's. Leave them out.")
-        self._frame_id = ""
-        self._topics, self._options = topics, options
+        super().__init__(len(topics), options, by_timestamp=True)
+        self._topics, self._frame_id = topics, ""
         self._needs_rig = needs_rig and len(topics) == 2
-        self._pairing = Pairing(options.max_skew_ms, by_timestamp=True)
-        self._newest: Slot[Pair] = Slot(lossy=True)
         self._heard_s = [time.monotonic() for _ in topics]
         self._infos: list[dict[str, Any] | None] = [None for _ in topics]
         self._rig: Rig | None = None
-        self._closing = threading.Event()
         self._ros = RosNode(f"edgestereo_source_{os.getpid()}")
         try:
             for side, topic in enumerate(topics):
@@ -101,17 +86,9 @@ class RosSource(Source):
         shot = Shot(image_of(message), now_s - age_s * (0 < age_s < _MAX_AGE_S), timestamp_ns)
         if side == (self._options.swap and len(self._topics) == 2):
             self._frame_id = message.header.frame_id
-        one = len(self._topics) == 1
-        pair = split_shot(shot, self._options.layout) if one else self._pairing.add(side, shot)
+        pair = self._pair_up(side, shot)
         if pair and (self._rig or not self._needs_rig):
             self._newest.put(pair._replace(rig=self._rig, frame_id=self._frame_id))
-
-    def read(self) -> Pair | None:
-        return self._newest.take()
-
-    @property
-    def dropped(self) -> int:
-        return self._newest.dropped + self._pairing.dropped
 
     @property
     def problems(self) -> list[str]:

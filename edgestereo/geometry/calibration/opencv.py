@@ -112,7 +112,7 @@ def encode_rig(rig: Rig, suffix: str) -> bytes:
         values["distortion_model"] = left.lens
         for number, each in enumerate(rig.optics, 1):
             values[f"K{number}"], values[f"R{number}"] = each.matrix, each.turn
-            values[f"D{number}"] = np.array([each.distortion], float)
+            values[f"D{number}"] = each.coefficients[None]
         values["R"], values["T"] = right.turn.T @ left.turn, right.turn.T[:, :1] * -rig.baseline_m
     for key, value in values.items():
         storage.write(key, value)
