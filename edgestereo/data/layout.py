@@ -1,10 +1,10 @@
 """What a procedural scene holds: a backdrop, often ground and a side wall, and objects."""
 
-from dataclasses import replace
-
+import cv2
 import numpy as np
 from numpy.random import Generator
 
+from edgestereo.data.lighting import cast_shadow, rounded
 from edgestereo.data.outlines import draw_outline
 from edgestereo.data.rendering import Plane, Reflection, Surface
 from edgestereo.data.textures import Painter, log_uniform, smooth_noise
@@ -33,11 +33,14 @@ class Layout:
             surfaces.append(self._floor())
         if rng.random() < 0.3:
             surfaces.append(self._side_wall())
+        room = list(surfaces)
         crowd = (self._size.width * self._size.height / 2**15) ** 0.6
         count = int(log_uniform(rng, 4, 26) * crowd)
         disparities_px = rng.uniform(self._far_px, self._near_px, count)
         for disparity_px in np.sort(disparities_px):
-            surfaces.append(self._object(float(disparity_px), surfaces[-1]))
+            surfaces += self._thing(float(disparity_px), surfaces[-1])
+            if rng.random() < 0.2:
+                cast_shadow(rng, surfaces[-1], room[rng.integers(len(room))])
         if rng.random() < too_near_share:
             too_near_px = self._range_px * rng.uniform(1.05, 1.7)
             surfaces.append(self._object(too_near_px, surfaces[-1], smallest_px=70))
@@ -94,37 +97,75 @@ class Layout:
         )
         return Surface(-self._margin_px, 0, self._painter.paint(rng, size), plane)
 
+    def _thing(self, disparity_px: float, previous: Surface) -> list[Surface]:
+        chance = self._rng.random()
+        if chance < 0.04:
+            return self._bush(disparity_px)
+        if chance < 0.09:
+            return [self._barrier(disparity_px)]
+        return [self._object(disparity_px, previous)]
+
+    def _place(self, size: Size) -> tuple[int, int]:
+        """The column and row of a patch whose middle is in the frame."""
+        column, row = self._rng.uniform(0, self._size) - np.divide(size, 2)
+        return int(column), int(row)
+
+    def _bush(self, disparity_px: float) -> list[Surface]:
+        """Layers of like leaves, the deeper ones darker."""
+        rng = self._rng
+        size = Size(*(int(log_uniform(rng, 40, 150)) for _ in range(2)))
+        place, colours = self._place(size), self._painter.paint(rng, size)
+        thickness = log_uniform(rng, 0.05, 0.35)
+        return [
+            Surface(
+                *place,
+                cv2.flip(colours, flip) * np.float32(1 - depth * rng.uniform(0, 0.6)),
+                self._plane(size, disparity_px * (1 - thickness * depth), *rng.normal(0, 0.03, 2)),
+                cover=draw_outline(rng, size, "leaves"),
+            )
+            for flip, depth in ((-1, 1), (0, 0.5), (1, 0))
+        ]
+
+    def _barrier(self, disparity_px: float) -> Surface:
+        """A long fence or railing that runs into the distance."""
+        rng = self._rng
+        size = Size(int(rng.uniform(0.4, 1.1) * self._size.width), int(log_uniform(rng, 16, 90)))
+        reach_px = min(disparity_px, max(self._range_px - disparity_px, 0))
+        plane = self._plane(size, disparity_px, rng.uniform(-1, 1) * reach_px / size.width, 0)
+        cover = draw_outline(rng, size, "barrier")
+        colours = rounded(rng, self._painter.paint(rng, size, plain=True), cover)
+        return Surface(*self._place(size), colours, plane, cover)
+
     def _object(self, disparity_px: float, previous: Surface, smallest_px: float = 12) -> Surface:
         rng, frame = self._rng, self._size
-        pole = smallest_px < 20 and rng.random() < 0.14
+        pole = smallest_px < 20 and rng.random() < 0.16
         extent_px = log_uniform(rng, smallest_px, max(1.3 * frame.height, 2 * smallest_px))
         aspect = log_uniform(rng, 0.6, 1.9)
         size = Size(int(extent_px * aspect) + 4, int(extent_px / aspect) + 4)
         if pole:
             size = Size(int(log_uniform(rng, 5, 18)), int(rng.uniform(0.4, 1.5) * frame.height))
-        column = int(rng.uniform(0, frame.width) - size.width / 2)
-        row = int(rng.uniform(0, frame.height) - size.height / 2)
+        column, row = self._place(size)
         slopes = rng.normal(0, log_uniform(rng, 0.005, 0.16), 2).clip(-0.4, 0.4)
         if self._ground and rng.random() < 0.5:
             corner_px, per_column, per_row = self._ground
             foot_row = (disparity_px - corner_px - per_column * frame.width / 2) / per_row
             if 0 < foot_row < frame.height + size.height / 2:
                 row, slopes[1] = int(foot_row - 0.9 * size.height), slopes[1] / 3
-        surface = Surface(
+        colours = self._object_colours(size, previous)
+        cover = draw_outline(rng, size, "solid" if pole else "any")
+        return Surface(
             column,
             row,
-            self._object_colours(size, previous),
+            rounded(rng, colours, cover) if rng.random() < 0.45 else colours,
             self._plane(size, disparity_px, *slopes),
-            cover=draw_outline(rng, size, solid=pole),
-            relief_px=self._relief(size, disparity_px),
+            cover,
+            self._relief(size, disparity_px),
+            self._reflection(colours, disparity_px) if rng.random() < 0.1 else None,
         )
-        if rng.random() < 0.1:
-            return replace(surface, reflection=self._reflection(surface.colours, disparity_px))
-        return surface
 
     def _object_colours(self, size: Size, previous: Surface) -> Array:
         rng = self._rng
-        colours = self._painter.paint(rng, size)
+        colours = self._painter.paint(rng, size, plain=rng.random() < 0.25)
         if rng.random() < 0.3:
             # A painted part: an edge in colour need not be an edge in depth.
             part = draw_outline(rng, size)[..., None]
@@ -144,6 +185,8 @@ class Layout:
 
     def _reflection(self, colours: Array, disparity_px: float) -> Reflection:
         rng, size = self._rng, size_of(colours)
-        pane = draw_outline(rng, size)[..., None] * np.float32(log_uniform(rng, 4, 35))
+        # Far brighter than its surface, a reflection could not be told from a hole.
+        strength = min(log_uniform(rng, 4, 35), 0.5 * colours[::4, ::4].mean())
+        pane = draw_outline(rng, size)[..., None] * np.float32(strength)
         mirrored = (self._painter.pattern(rng, size) + 1) * pane
         return Reflection(mirrored, disparity_px * rng.uniform(0.1, 0.8))

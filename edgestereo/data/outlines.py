@@ -1,6 +1,7 @@
 """Outlines of objects, as float32 masks of how much of each pixel they cover."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.random import Generator
 from edgestereo.data.textures import log_uniform, smooth_noise
 from edgestereo.formats.arrays import Array, FloatMap, Size, size_of
 
+OutlineKind = Literal["any", "solid", "barrier", "leaves"]
 _FULL = (255.0,)
 _Drawing = Callable[[Generator, Array], None]
 
@@ -61,6 +63,34 @@ def _sticks(rng: Generator, canvas: Array) -> None:
         cv2.polylines(canvas, [points], False, _FULL, int(log_uniform(rng, 1, 10)), cv2.LINE_AA)
 
 
+def _railing(rng: Generator, canvas: Array) -> None:
+    """Level bars, whose only sign of depth is at their posts and their ends."""
+    width, height = size_of(canvas)
+    bar_px, fall_px = int(log_uniform(rng, 1, 9)), int(rng.normal(0, 0.04) * width)
+    rows = np.linspace(bar_px, height * rng.uniform(0.4, 0.95), rng.integers(1, 4)).astype(int)
+    for y in rows.tolist():
+        cv2.line(canvas, (0, y), (width, y + fall_px), _FULL, bar_px, cv2.LINE_AA)
+    for x in range(bar_px + 1, width, int(log_uniform(rng, 14, 110))):
+        top = (x, bar_px + fall_px * x // width)
+        cv2.line(canvas, top, (x, height), _FULL, bar_px, cv2.LINE_AA)
+
+
+def _plant(rng: Generator, canvas: Array) -> None:
+    size = np.array(size_of(canvas))
+    leaf_px = log_uniform(rng, 2, 9) * (rng.random() < 0.7)
+    stems = [(size * (0.5, 1), np.pi / 2, 0.3, log_uniform(rng, 2, 10))]
+    for _ in range(rng.integers(5, 32)):
+        start, angle, share, thickness_px = stems.pop(0)
+        end = start + size * share * (np.cos(angle), -np.sin(angle))
+        ends = start.astype(int).tolist(), end.astype(int).tolist()
+        cv2.line(canvas, *ends, _FULL, int(thickness_px) + 1, cv2.LINE_AA)
+        if leaf_px and share < 0.22:
+            leaf = (ends[1], (2 * leaf_px, leaf_px), rng.uniform(0, 180))
+            cv2.ellipse(canvas, leaf, _FULL, -1, cv2.LINE_AA)
+        for turn in (-0.5, 0.5):
+            stems.append((end, angle + rng.normal(turn, 0.3), share * 0.75, thickness_px * 0.65))
+
+
 def _foliage(rng: Generator, canvas: Array) -> None:
     size = size_of(canvas)
     radius = np.hypot(np.linspace(-1, 1, size.width), np.linspace(-1, 1, size.height)[:, None])
@@ -69,13 +99,19 @@ def _foliage(rng: Generator, canvas: Array) -> None:
 
 
 _DRAWINGS: tuple[_Drawing, ...] = (
-    *[_polygon, _box] * 4, *[_ellipse, _foliage, _sticks] * 2, _holed, _holed, _fence,
+    *[_polygon, _box] * 4, *[_ellipse, _foliage, _sticks, _holed, _plant] * 2, _fence, _railing,
 )  # fmt: skip
+_KINDS = {
+    "any": _DRAWINGS,
+    "solid": (_box,),
+    "barrier": (_fence, _railing, _railing),
+    "leaves": (_foliage, _foliage, _plant),
+}
 
 
-def draw_outline(rng: Generator, size: Size, *, solid: bool = False) -> FloatMap:
+def draw_outline(rng: Generator, size: Size, kind: OutlineKind = "any") -> FloatMap:
     canvas = np.zeros((size.height, size.width), np.uint8)
-    drawing = _box if solid else _DRAWINGS[rng.integers(len(_DRAWINGS))]
-    drawing(rng, canvas)
+    drawings = _KINDS[kind]
+    drawings[rng.integers(len(drawings))](rng, canvas)
     canvas[:, [0, -1]] = 0
     return canvas * np.float32(1 / 255)

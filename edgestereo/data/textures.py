@@ -131,11 +131,14 @@ class Painter:
             borderMode=cv2.BORDER_REFLECT,
         )
 
-    def paint(self, rng: Generator, size: Size, warp: Array | None = None) -> Array:
+    def paint(
+        self, rng: Generator, size: Size, warp: Array | None = None, *, plain: bool = False
+    ) -> Array:
+        """A `plain` surface is of one material, with a faint texture."""
         level = rng.uniform(8, 40) if rng.random() < 0.12 else rng.uniform(40, 235)
         base = level * np.exp(rng.normal(0, log_uniform(rng, 0.03, 0.45), 3))
-        blank = rng.random() < 0.18
-        contrast = log_uniform(rng, 0.003, 0.03) if blank else log_uniform(rng, 0.08, 0.6)
+        contrasts = (0.02, 0.12) if plain else (0.08, 0.6)
+        contrast = log_uniform(rng, *((0.003, 0.03) if rng.random() < 0.18 else contrasts))
         colours = cv2.transform(
             self.pattern(rng, size, warp), np.column_stack([np.diag(base * contrast), base])
         )
