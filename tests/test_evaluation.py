@@ -5,7 +5,7 @@ import pytest
 
 from edgestereo import InputError
 from edgestereo.data.benchmarks import find_benchmarks
-from edgestereo.data.metrics import mean_errors, measure_errors
+from edgestereo.data.metrics import mean_errors, measure_errors, most_confident, near_depth_edges
 from edgestereo.evaluation.sgbm import fill_holes
 from edgestereo.formats.maps import encode_pfm
 from tests.support import MIDDLEBURY_CALIB, fail, save, shifted_pair, succeed, succeed_json
@@ -43,6 +43,19 @@ def test_the_metrics_are_the_benchmarks():
     assert mean_errors([(1, 10, 0), None, (3, 30, 2)]) == (2, 20, 1)
 
 
+def test_a_step_is_an_edge_for_three_pixels_and_a_slope_is_none():
+    sloped_px = TRUTH_PX + np.arange(192, dtype=np.float32) * 0.6
+    assert np.array_equal(np.flatnonzero(near_depth_edges(sloped_px).any(1)), range(21, 27))
+    sloped_px[1::2] = np.nan
+    assert np.array_equal(np.flatnonzero(near_depth_edges(sloped_px).any(1)), [22, 24])
+
+
+def test_the_confident_share_is_of_the_pixels_with_truth():
+    truth_px = np.array([[5] * 10 + [np.inf] * 10], np.float32)
+    kept = most_confident(np.linspace(0, 1, 20)[None], truth_px)
+    assert np.array_equal(np.flatnonzero(kept), range(2, 10))
+
+
 def test_holes_take_the_farther_side():
     holed_px = np.array([[-1, 9, -1, -1, 4, -1], [-1] * 6], np.float32)
     assert fill_holes(holed_px).tolist() == [[9, 9, 4, 4, 4, 4], [0] * 6]
@@ -61,6 +74,8 @@ def test_each_set_is_recognised_under_any_name_and_scored_by_region(tmp_path):
         assert scores["all"]["epe_px"] == pytest.approx(2.5, abs=0.4)
         assert scores["all"]["d1_percent"] == pytest.approx(25, abs=3)
         assert scores["non_occluded"]["epe_px"] < 0.4
+        assert scores["near_edges"]["d1_percent"] == pytest.approx(50, abs=3)
+    assert [sets[0][method]["most_confident"] is None for method in ("model", "sgbm")] == [0, 1]
     assert len(find_benchmarks(tmp_path / "c/x/trainingH/Piano")[0].scenes) == 1
 
 

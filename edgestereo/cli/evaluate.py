@@ -16,6 +16,7 @@ from edgestereo.cli.options import (
 )
 from edgestereo.cli.terminal import build_progress, print_json, print_table, progress_bars, say
 from edgestereo.data.benchmarks import Benchmark, find_benchmarks
+from edgestereo.data.metrics import CONFIDENT_SHARE, EDGE_REACH_PX
 from edgestereo.evaluation.scoring import (
     Scores,
     estimator_method,
@@ -26,6 +27,12 @@ from edgestereo.evaluation.scoring import (
 from edgestereo.runtime.estimator import DepthEstimator
 
 Results = dict[str, list[Scores]]
+_REGIONS = {
+    "all": "all",
+    "non_occluded": "non-occluded",
+    "near_edges": f"within {EDGE_REACH_PX} px of an edge",
+    "most_confident": f"most confident {CONFIDENT_SHARE:.0%}",
+}
 
 
 @click.command("eval")
@@ -75,7 +82,7 @@ def _as_json(benchmark: Benchmark, results: Results) -> dict[str, Any]:
 
 def _print_set(benchmark: Benchmark, results: Results, labels: dict[str, str]) -> None:
     rows = []
-    for region, pixels in {"all": "all", "non_occluded": "non-occluded"}.items():
+    for region, pixels in _REGIONS.items():
         for method, scores in results.items():
             if errors := getattr(mean_scores(scores), region):
                 rows.append([labels[method], pixels, *(f"{value:.2f}" for value in errors)])

@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from edgestereo.formats.arrays import FloatMap, Mask
 
 _D1_PX, _D1_SHARE = 3.0, 0.05
+EDGE_REACH_PX, CONFIDENT_SHARE = 3, 0.8
+# The gap of Scharstein and Szeliski, IJCV 2002.
+_EDGE_GAP_PX = 2.0
 
 
 class Errors(NamedTuple):
@@ -37,3 +41,22 @@ def mean_errors(per_image: Sequence[Errors | None]) -> Errors | None:
     """Each image counts the same, however many known pixels it has."""
     known = [each for each in per_image if each is not None]
     return Errors(*np.mean(known, axis=0).tolist()) if known else None
+
+
+def near_depth_edges(truth_px: FloatMap) -> Mask:
+    """Pixels with another surface's truth within reach, which needs no dense truth."""
+    known = np.isfinite(truth_px)
+    steps = np.arange(-EDGE_REACH_PX, EDGE_REACH_PX + 1)
+    disc = (np.hypot(steps, steps[:, None]) <= EDGE_REACH_PX).astype(np.uint8)
+    nearest_px = cv2.dilate(np.where(known, truth_px, -np.inf), disc)
+    farthest_px = cv2.erode(np.where(known, truth_px, np.inf), disc)
+    own_px = np.where(known, truth_px, np.nan)
+    return np.asarray(np.maximum(nearest_px - own_px, own_px - farthest_px) > _EDGE_GAP_PX)
+
+
+def most_confident(confidence: FloatMap, truth_px: FloatMap) -> Mask:
+    """Among the pixels with truth."""
+    known = np.isfinite(truth_px)
+    if not known.any():
+        return known
+    return known & (confidence >= np.quantile(confidence[known], 1 - CONFIDENT_SHARE))

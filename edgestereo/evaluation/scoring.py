@@ -1,35 +1,52 @@
 """Scores of a method on a benchmark: per scene at full size, then averaged."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from edgestereo.data.benchmarks import Benchmark, Scene
-from edgestereo.data.metrics import Errors, mean_errors, measure_errors
+from edgestereo.data.metrics import (
+    Errors,
+    mean_errors,
+    measure_errors,
+    most_confident,
+    near_depth_edges,
+)
 from edgestereo.data.sample import StereoSample
 from edgestereo.evaluation.sgbm import sgbm_disparity
 from edgestereo.formats.arrays import FloatMap
 from edgestereo.runtime.estimator import DepthEstimator
 
-Method = Callable[[StereoSample, Scene], FloatMap]
+
+class Estimate(NamedTuple):
+    disparity_px: FloatMap
+    confidence: FloatMap | None = None
 
 
-def sgbm_method(sample: StereoSample, scene: Scene) -> FloatMap:
-    return sgbm_disparity(sample.left, sample.right, scene.range_px)
+Method = Callable[[StereoSample, Scene], Estimate]
+
+
+def sgbm_method(sample: StereoSample, scene: Scene) -> Estimate:
+    return Estimate(sgbm_disparity(sample.left, sample.right, scene.range_px))
 
 
 def estimator_method(estimator: DepthEstimator) -> Method:
-    return lambda sample, _: (
-        estimator.estimate(sample.left, sample.right, rectified=True).disparity_px
-    )
+    def estimate(sample: StereoSample, _: Scene) -> Estimate:
+        result = estimator.estimate(sample.left, sample.right, rectified=True)
+        return Estimate(result.disparity_px, result.confidence)
+
+    return estimate
 
 
-@dataclass(frozen=True)
-class Scores:
-    """None where the set has no truth for that region."""
+class Scores(NamedTuple):
+    """None where the set has no truth for that region, or the method no confidence."""
 
     all: Errors | None
     non_occluded: Errors | None
+    near_edges: Errors | None
+    most_confident: Errors | None
 
     @property
     def headline(self) -> Errors | None:
@@ -37,14 +54,11 @@ class Scores:
         return self.all or self.non_occluded
 
     def as_json(self) -> dict[str, Any]:
-        return {region: errors and errors._asdict() for region, errors in vars(self).items()}
+        return {region: errors and errors._asdict() for region, errors in self._asdict().items()}
 
 
 def mean_scores(per_scene: list[Scores]) -> Scores:
-    return Scores(
-        mean_errors([each.all for each in per_scene]),
-        mean_errors([each.non_occluded for each in per_scene]),
-    )
+    return Scores(*map(mean_errors, zip(*per_scene, strict=True)))
 
 
 def score_scenes(
@@ -53,13 +67,14 @@ def score_scenes(
     scores = []
     for scene in benchmark.scenes:
         sample = scene.read()
-        compared = method(sample, scene), sample.disparity_px, benchmark.protocol.bad_px
-        visible = sample.non_occluded
-        scores.append(
-            Scores(
-                measure_errors(*compared) if benchmark.has_occluded_truth else None,
-                None if visible is None else measure_errors(*compared, visible),
-            )
+        (disparity_px, confidence), truth_px = method(sample, scene), sample.disparity_px
+        regions = (
+            np.isfinite(truth_px) if benchmark.has_occluded_truth else None,
+            sample.non_occluded,
+            near_depth_edges(truth_px),
+            None if confidence is None else most_confident(confidence, truth_px),
         )
+        measure = partial(measure_errors, disparity_px, truth_px, benchmark.protocol.bad_px)
+        scores.append(Scores(*(None if each is None else measure(each) for each in regions)))
         scene_done()
     return scores
