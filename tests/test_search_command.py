@@ -1,13 +1,18 @@
 import csv
 import json
+import os
+import shutil
 import signal
-import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
+import sqlalchemy
+from optuna.samplers import PartialFixedSampler, RandomSampler
 
 from edgestereo.formats.arrays import Size
 from edgestereo.network.architecture_file import ArchitectureFile
@@ -66,6 +71,15 @@ def test_latency_takes_the_place_of_parameters(tmp_path):
     assert 2.718282 ** winner["score"] == pytest.approx(total / winner["latency_ms"], rel=1e-4)
 
 
+def test_another_device_may_read_a_timed_study_and_not_add_to_it(tmp_path, monkeypatch):
+    timing = "--objective", "latency", "--backend", "torch", "--size", "64x64"
+    arguments = "search", *QUICK, *timing, "-o", tmp_path, "--trials"
+    first = succeed_json(*arguments, 1)
+    monkeypatch.setattr("edgestereo.search.latency._device", lambda _: "another board")
+    assert succeed_json(*arguments, 1) == first
+    assert "this is another board" in fail(*arguments, 2)
+
+
 @pytest.mark.parametrize(
     "budget", [("--max-params", 99), ("--max-latency-ms", 1e-4, "--backend", "torch")]
 )
@@ -93,39 +107,77 @@ def test_a_wrong_storage_is_named_without_its_password(tmp_path):
     assert "Cannot use the study" in fail("search", *QUICK, "-o", tmp_path)
 
 
-def ended_trials(database):
-    with suppress(sqlite3.Error), closing(sqlite3.connect(database)) as connection:
-        return connection.execute(
-            "select count(*) from trials where state = 'COMPLETE'"
-        ).fetchone()[0]
+@pytest.fixture
+def postgresql_url():
+    if not (found := sorted(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"))):
+        pytest.skip("PostgreSQL is not installed")
+    # The server refuses to run as root, and pytest's folders are closed to other users.
+    user = "postgres" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+
+        def control(*arguments):
+            command = [found[-1], "--pgdata", f"{folder}/data", "--silent", *arguments]
+            subprocess.run(command, user=user, cwd=folder, check=True)
+
+        control("init", "-o", "--username=searcher --auth=trust --no-sync --encoding=UTF8")
+        control("start", "--log", f"{folder}/log", "-o", f"-k {folder} -c listen_addresses=")
+        yield f"postgresql://searcher@/postgres?host={folder}"
+        control("stop", "--mode", "immediate")
+
+
+def ended_trials(url):
+    query = sqlalchemy.text("select count(*) from trials where state = 'COMPLETE'")
+    engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
+    with suppress(sqlalchemy.exc.DatabaseError), engine.connect() as connection:
+        return connection.scalar(query)
     return 0
 
 
 @pytest.mark.slow
-def test_two_workers_share_a_study_that_outlives_a_kill(tmp_path):
+@pytest.mark.parametrize("server", [False, True])
+def test_two_workers_share_a_study_that_outlives_a_kill(tmp_path, request, server):
+    url = request.getfixturevalue("postgresql_url") if server else f"sqlite:///{tmp_path}/shared.db"
+
     def worker(name):
-        options = [*QUICK, "--trials", 12, "--storage", f"sqlite:///{tmp_path}/shared.db"]
+        options = [*QUICK, "--trials", 12, "--storage", url]
         command = [sys.executable, "-m", "edgestereo", "search", *options, "-o", tmp_path / name]
         return subprocess.Popen(list(map(str, command)), cwd=ROOT)
 
     with worker("a") as killed:
-        while ended_trials(tmp_path / "shared.db") < 2 and killed.poll() is None:
+        while ended_trials(url) < 2 and killed.poll() is None:
             time.sleep(0.05)
         killed.send_signal(signal.SIGKILL)
-    assert 2 <= ended_trials(tmp_path / "shared.db") < 12
+    assert 2 <= ended_trials(url) < 12
     assert [each.wait() for each in [worker("a"), worker("b")]] == [0, 0]
     rows = max(history(tmp_path / "a"), history(tmp_path / "b"), key=len)
     assert sum(row["status"] == "scored" for row in rows) in (12, 13)
     assert len({row["spec"] for row in rows}) == len(rows)
 
 
+def tiny_architecture(folder):
+    tiny = ArchitectureFile(architecture=ArchitectureSpec.model_validate(TINY_ARCHITECTURE))
+    (folder / "tiny.json").write_bytes(tiny.encode())
+    return folder / "tiny.json"
+
+
+def test_tuning_makes_every_trial_asked_for_though_tpe_repeats_itself(tmp_path, monkeypatch):
+    first_only = {"training0": 1, "in_use0": 1}
+    monkeypatch.setattr(
+        "edgestereo.search.iterations.TPESampler",
+        lambda **_: PartialFixedSampler(first_only, RandomSampler(0)),
+    )
+    options = "--steps", 1, "--size", "64x64", "--backend", "torch", "--threads", 1, "--trials", 3
+    report = succeed_json("tune-iters", tiny_architecture(tmp_path), *options, "-o", tmp_path / "t")
+    assert len(report["trials"]) == 3
+
+
 @pytest.mark.slow
 def test_tuning_gives_counts_that_train_takes(tmp_path):
-    tiny = ArchitectureFile(architecture=ArchitectureSpec.model_validate(TINY_ARCHITECTURE))
-    (tmp_path / "tiny.json").write_bytes(tiny.encode())
     save_labelled_pairs(tmp_path / "pairs", count=1)
     options = "--steps", 1, "--size", "64x64", "--backend", "onnxruntime", "--threads", 1
-    arguments = "tune-iters", tmp_path / "tiny.json", *options, "--data", tmp_path / "pairs"
+    arguments = "tune-iters", tiny_architecture(tmp_path), *options, "--data", tmp_path / "pairs"
     report = succeed_json(*arguments, "--trials", 9, "-o", tmp_path / "tuned")
     tried = [(*each["training"], *each["in_use"]) for each in report["trials"]]
     assert sorted(tried) == [(1, 1), (1, 2), (2, 1), (2, 2)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import optuna
-from optuna.samplers import TPESampler
+from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import FrozenTrial, TrialState
 
 from edgestereo.errors import InputError
@@ -19,11 +19,11 @@ from edgestereo.formats.spreadsheet import encode_csv
 from edgestereo.network.architecture_file import ArchitectureFile
 from edgestereo.network.checkpoint import Checkpoint, load_checkpoint
 from edgestereo.network.spec import ArchitectureSpec
-from edgestereo.search.latency import measure_latency_ms
+from edgestereo.search.latency import check_device, measure_latency_ms
 from edgestereo.search.outcome import BEST_NAME, HISTORY_NAME, PLOT_NAME
 from edgestereo.search.settings import Timing
 from edgestereo.search.short_runs import Budget, ShortRuns
-from edgestereo.search.storage import open_study
+from edgestereo.search.storage import open_study, stored_settings
 from edgestereo.training.ranks import pick_device
 from edgestereo.training.run_folder import MODEL_NAME
 from edgestereo.training.validation import ValidationScenes, validate_network
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 Counts = tuple[int, ...]
 # Errors within this share of the lowest count as equal, and the fastest of them wins.
 _EQUAL_SHARE = 0.02
-_RANDOM_TRIALS, _MAX_REPEATS_IN_A_ROW = 5, 100
+_RANDOM_TRIALS, _MAX_TPE_REPEATS, _MAX_REPEATS_IN_A_ROW = 5, 10, 100
 _SCENES = 48
 _FURTHER_TRAINING = {"learning_rate": 1e-3}
 
@@ -89,6 +89,9 @@ class IterationTuning:
             open_study(folder, url, "iterations", settings, ["minimize"] * 2) as study,
             scratch_cache(),
         ):
+            self.settings = stored_settings(study, TuningSettings)
+            if len(_history(study)) < trials:
+                check_device(self.settings.timing)
             if not study.trials:
                 own = settings.architecture.stage_iterations()
                 counts = enumerate(min(count, settings.max_iterations) for count in own)
@@ -99,7 +102,12 @@ class IterationTuning:
             while len(history := _history(study)) < trials and repeats < _MAX_REPEATS_IN_A_ROW:
                 # Seeded anew, a resumed study does not draw its first trials again.
                 seed = (settings.seed + len(study.get_trials(deepcopy=False))) % 2**32
-                study.sampler = TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
+                # Among so few choices, TPE can keep proposing what it has tried.
+                study.sampler = (
+                    RandomSampler(seed)
+                    if repeats >= _MAX_TPE_REPEATS
+                    else TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
+                )
                 repeats = 0 if self._try_one(study, history, scenes) else repeats + 1
         return history
 

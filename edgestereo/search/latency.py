@@ -4,6 +4,7 @@ import time
 import timeit
 from contextlib import closing
 
+from edgestereo.errors import InputError
 from edgestereo.export.samples import parity_samples
 from edgestereo.export.torch_models import UntrainedModel
 from edgestereo.formats.arrays import Size
@@ -11,7 +12,7 @@ from edgestereo.network.memory import check_memory
 from edgestereo.network.padding import padded_size
 from edgestereo.network.spec import ArchitectureSpec
 from edgestereo.runtime.backends.base import Job
-from edgestereo.runtime.backends.choice import choose_backend
+from edgestereo.runtime.backends.choice import BACKENDS, choose_backend
 from edgestereo.runtime.machine import describe_machine
 from edgestereo.search.settings import Timing
 
@@ -20,10 +21,21 @@ _MIN_RUNS, _MIN_SECONDS = 5, 0.25
 
 def plan_timing(spec: ArchitectureSpec, backend: str, precision: str | None, size: Size) -> Timing:
     kind, chosen = choose_backend(UntrainedModel("a candidate", spec), backend, precision)
+    return Timing(backend=kind.name, precision=chosen, size=size, device=_device(kind.name))
+
+
+def _device(backend: str) -> str:
     machine = describe_machine()
     cpu = f"{machine.cpu}, {machine.cores} core{'s' * (machine.cores > 1)}"
-    device = machine.gpu if kind.on_gpu and machine.gpu else cpu
-    return Timing(backend=kind.name, precision=chosen, size=size, device=device)
+    return machine.gpu if BACKENDS[backend].on_gpu and machine.gpu else cpu
+
+
+def check_device(timing: Timing | None) -> None:
+    if timing and timing.device != (here := _device(timing.backend)):
+        raise InputError(
+            f"The study was timed on {timing.device}, and this is {here}. Add trials on that "
+            "device, ask for no more trials than the study holds, or choose another folder."
+        )
 
 
 def measure_latency_ms(spec: ArchitectureSpec, timing: Timing) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import optuna
 from filelock import FileLock
@@ -19,6 +19,7 @@ from edgestereo.formats.records import Record, parse_stored
 STUDY_NAME = "study.db"
 _SETTINGS_KEY = "settings"
 _SQLITE_PATIENCE_S = 120
+Settings = TypeVar("Settings", bound=Record)
 
 
 @contextmanager
@@ -82,13 +83,17 @@ def _connect(address: URL, shown: str) -> RDBStorage:
         raise InputError(f"{shown} needs the package {missing}. Install it with pip.") from None
 
 
+def stored_settings(study: optuna.Study, kind: type[Settings]) -> Settings:
+    return kind.model_validate(study.user_attrs[_SETTINGS_KEY])
+
+
 def _agree(study: optuna.Study, settings: Record, shown: str) -> None:
     if _SETTINGS_KEY not in study.user_attrs:
         study.set_user_attr(_SETTINGS_KEY, settings.model_dump(mode="json"))
     stored = parse_stored(type(settings), study.user_attrs[_SETTINGS_KEY], Path(shown), InputError)
-    if changed := [
-        f"{key} was {getattr(stored, key)}" for key, now in settings if getattr(stored, key) != now
-    ]:
+    # Any device may read a study, or train its candidates. `check_device` guards the timings.
+    then, now = (each.model_dump(exclude={"timing": {"device"}}) for each in (stored, settings))
+    if changed := [f"{key} was {getattr(stored, key)}" for key in now if then[key] != now[key]]:
         raise InputError(
             f"The study in {shown} has other settings: {'; '.join(changed)}. "
             "Repeat its options to go on with it, or choose another folder or database."

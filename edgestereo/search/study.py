@@ -19,12 +19,12 @@ from edgestereo.formats.cache import scratch_cache
 from edgestereo.network.model import StereoNetwork, stack_views
 from edgestereo.network.spec import ArchitectureSpec
 from edgestereo.search.evolution import Evolution
-from edgestereo.search.latency import measure_latency_ms
+from edgestereo.search.latency import check_device, measure_latency_ms
 from edgestereo.search.proxies import Proxies, measure_proxies
 from edgestereo.search.ranking import Candidate, combined_score
 from edgestereo.search.settings import SearchSettings
 from edgestereo.search.space import FAMILIES
-from edgestereo.search.storage import open_study
+from edgestereo.search.storage import open_study, stored_settings
 
 # FLOPs are stated for a KITTI pair.
 _FLOPS_PIXELS = 1242 * 375
@@ -59,14 +59,20 @@ class Search:
     def candidates(self) -> list[Candidate]:
         return [_candidate(each) for each in self.study.get_trials(False, _ENDED)]
 
+    @property
+    def _scored(self) -> int:
+        return len(self.study.get_trials(False, (TrialState.COMPLETE,)))
+
     def spec_of(self, candidate: Candidate) -> ArchitectureSpec:
         return self.family.build(candidate.genes)
 
     def run(self, trials: int, report: Callable[[int], None] = lambda _: None) -> None:
         """Until the study holds so many scored candidates, whoever scored them."""
         refusals = 0
+        if self._scored < trials:
+            check_device(self.settings.timing)
         with scratch_cache():
-            while (scored := len(self.study.get_trials(False, (TrialState.COMPLETE,)))) < trials:
+            while (scored := self._scored) < trials:
                 report(scored)
                 refusals = 0 if self._try_one() else refusals + 1
                 if refusals == _MAX_REFUSALS_IN_A_ROW:
@@ -125,4 +131,4 @@ def open_search(
         settings = settings.model_copy(update={"inputs_sha256": digest})
     name = f"search-{settings.family}"
     with open_study(folder, url, name, settings, ["maximize"]) as study:
-        yield Search(study, settings, views)
+        yield Search(study, stored_settings(study, SearchSettings), views)
