@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import shlex
+from unittest.mock import Mock
 
 import numpy as np
 import plyfile
@@ -15,6 +16,7 @@ from tests.support import (
     MIDDLEBURY_CALIB,
     fail,
     files_under,
+    invoke,
     run_python,
     save,
     save_pair,
@@ -95,6 +97,12 @@ def test_the_frames_of_a_folder_share_one_scale(tmp_path):
     succeed("depth", "deep", "-o", "out", "--save", "cloud", "--min-confidence", 0, *RIG, *FAST)
     dark, bright = (plyfile.PlyData.read(f"out/cloud/{name}.ply")["vertex"]["red"] for name in "12")
     assert np.array_equal(dark, bright >> 3)
+
+
+def test_an_interrupted_folder_says_how_far_it_came(sequence, monkeypatch):
+    writes = Mock(side_effect=[None, KeyboardInterrupt])
+    monkeypatch.setattr("edgestereo.runtime.batch.write_whole", writes)
+    assert "Wrote the first 1 of" in invoke("depth", sequence, "-o", "out", *FAST).stderr
 
 
 def test_one_bad_pair_stops_a_folder_before_it_writes(sequence, tmp_path):

@@ -175,6 +175,12 @@ def test_swapped_views_are_warned_of_live_too(tmp_path):
     assert not (tmp_path / "never").exists()
 
 
+def test_a_port_with_no_page_is_warned_of_unless_an_image_set_it(video, monkeypatch):
+    assert "without --serve" in succeed("live", video, *QUICK, "--port", 9000).stderr
+    monkeypatch.setenv("EDGESTEREO_PORT", "9000")
+    assert "without --serve" not in succeed("live", video, *QUICK).stderr
+
+
 def test_a_window_shows_both_panels_until_q_is_pressed(video, monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)

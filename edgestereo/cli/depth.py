@@ -100,8 +100,13 @@ def command(
                 (path for pair in pairs for path in plan.paths(pair.name).values()),
             )
             _warn_of_surprises(plan, pairs[0].name, chosen=bool(save))
-            tracked = bars.track(pairs, description="Estimating")
-            reports = [process_pair(estimator, pair, plan, rectified=rectified) for pair in tracked]
+            reports: list[PairReport] = []
+            try:
+                for pair in bars.track(pairs, description="Estimating"):
+                    reports.append(process_pair(estimator, pair, plan, rectified=rectified))
+            finally:
+                if 0 < len(reports) < len(pairs):
+                    log.warning("Wrote the first %d of %d pairs.", len(reports), len(pairs))
     if as_json:
         print_json(describe_run(estimator) | {"pairs": [each._asdict() for each in reports]})
     else:

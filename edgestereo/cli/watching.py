@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 import click
+from click.core import ParameterSource
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
@@ -123,6 +124,11 @@ class Watcher:
             from edgestereo.runtime.live.server import Server
 
             held.enter_context(closing(Server(given["host"], given["port"], preview, status, keep)))
+        else:
+            source_of = click.get_current_context().get_parameter_source
+            for name in ("host", "port"):
+                if source_of(name) == ParameterSource.COMMANDLINE:
+                    log.warning("--%s does nothing without --serve.", name)
         console, self._line = Console(stderr=True), None
         if console.is_terminal:
             line = Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False)

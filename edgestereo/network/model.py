@@ -87,13 +87,11 @@ class StereoNetwork(nn.Module):
         confidence_logits = self.confidence(result) if self.confidence else None
         return Trace(estimates_px, matches.logits, confidence_logits)
 
-    def forward(
-        self, left: Tensor, right: Tensor, iterations: int | None = None
-    ) -> tuple[Tensor, ...]:
+    def forward(self, left: Tensor, right: Tensor) -> tuple[Tensor, ...]:
         """(B, H, W, 3) uint8 RGB of any size -> (B, H, W) float32 maps, as in `output_names`."""
         height, width = left.shape[1:3]
         padding = side, _, top, _ = (*padding_px(width), *padding_px(height))
-        trace = self.trace(F.pad(stack_views(left, right), padding, mode="replicate"), iterations)
+        trace = self.trace(F.pad(stack_views(left, right), padding, mode="replicate"))
         maps = [trace.estimates_px[-1]]
         if trace.confidence_logits is not None:
             maps.append(trace.confidence_logits.sigmoid())

@@ -29,8 +29,8 @@ class Lesson(ABC):
     earlier_stages: tuple[TrainingStage, ...] = ()
     static_graph = True  # whether every step uses the same weights
 
-    def phase_at(self, progress: float) -> int:
-        return 0
+    @abstractmethod
+    def phase_at(self, progress: float) -> int: ...
 
     @abstractmethod
     def feed(self, phase: int) -> Feed: ...
