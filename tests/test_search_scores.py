@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from edgestereo.formats.arrays import Size
+from edgestereo.network.architecture_file import read_architecture_file
 from edgestereo.network.model import StereoNetwork
 from edgestereo.network.presets import PRESETS, realtime_variant
 from edgestereo.network.spec import ArchitectureSpec
@@ -27,7 +28,7 @@ from edgestereo.search.ranking import Candidate, combined_score, rank_candidates
 from edgestereo.search.space import FAMILIES
 from edgestereo.search.study import proxy_batch
 from edgestereo.search.verification import Verdict, correlations
-from tests.support import TINY_ARCHITECTURE
+from tests.support import ROOT, TINY_ARCHITECTURE
 
 
 def noise(channels):
@@ -145,6 +146,15 @@ def test_raft_stereo_is_a_point_of_the_papers_space():
     assert realtime_variant(PRESETS["raft-stereo"]) == PRESETS["raft-stereo-rt"]
     assert all(each.start[g] in each.choices[g] for each in FAMILIES.values() for g in each.start)
     assert all(a < b for a, b in pairwise(family.choices["gru.width0"]))
+
+
+@pytest.mark.parametrize("name", ["zero", "zero-rt"])
+def test_a_shipped_network_is_a_point_of_its_space(name):
+    found = read_architecture_file(ROOT / f"edgestereo/network/searched/{name}.json")
+    family, changed = FAMILIES[name], found.found_by["changed_genes"]
+    assert all(value in family.choices[gene] for gene, value in changed.items())
+    spec = family.build(family.start | changed)
+    assert spec.with_iterations(PRESETS[name].stage_iterations()) == PRESETS[name]
 
 
 def test_the_fastest_of_the_nearly_best_counts_is_picked():

@@ -240,6 +240,16 @@ def test_one_batch_that_is_not_finite_changes_nothing(recipe_path):
     )
 
 
+def test_batch_norm_stops_learning_its_statistics_where_the_recipe_says(recipe_path):
+    recipe = load_recipe(recipe_path, freeze_batch_norm_at=0.3)
+    lesson = StereoLesson(recipe)
+    trainer, batch = Trainer(lesson, recipe, CPU), next(stream_batches(lesson.feed(0), CPU))
+    for progress in (0.1, 0.2, 0.3, 0.4):
+        trainer.step(batch, progress)
+    state = lesson.network.state_dict()
+    assert {int(each) for name, each in state.items() if "batches_tracked" in name} == {2}
+
+
 def test_curves_and_pictures_reach_tensorboard(recipe_path, tmp_path):
     state = train(load_recipe(recipe_path), tmp_path, device="cpu")
     events = EventAccumulator(str(tmp_path / "curves")).Reload()
@@ -286,7 +296,7 @@ def test_fine_tuning_a_bundled_model_names_and_skips_a_corrupt_pair(tmp_path):
 def test_two_ranks_train_as_one_process_does(recipe_path, tmp_path):
     # With fixed statistics and equal weights, the mean of two half batches is the whole batch.
     recipe_path.write_text(
-        f"architecture = {toml(TINY_ARCHITECTURE)}\nsteps = 4\nfrozen_batch_norm = true\n"
+        f"architecture = {toml(TINY_ARCHITECTURE)}\nsteps = 4\nfreeze_batch_norm_at = 0\n"
         "validations = 1\nvalidation_scenes = 1\n"
         "phases = [{width = 64, height = 64, max_disparity_px = 32, too_near_share = 0}]\n"
         "loss = {coarse_matching = 0, fine_matching = 0}"

@@ -8,18 +8,13 @@ from edgestereo.network.architecture_file import read_architecture_file
 from edgestereo.network.spec import (
     AllPairsSpec,
     ArchitectureSpec,
-    BandSpec,
-    ConfidenceSpec,
     ContextSpec,
-    ContrastStemSpec,
     DeepStartSpec,
     FeatureSpec,
-    GatedUpsamplerSpec,
     GruLevelSpec,
     LayerSpec,
     Norm,
     PlainStemSpec,
-    PropagationUpdateSpec,
     ResidualUpdateSpec,
     SoftmaxUpsamplerSpec,
     StageSpec,
@@ -107,90 +102,13 @@ def realtime_variant(spec: ArchitectureSpec) -> ArchitectureSpec:
     )
 
 
-_ZERO_RT = ArchitectureSpec(
-    features=FeatureSpec(
-        trunk=TrunkSpec(
-            stem=ContrastStemSpec(width=32),
-            layers=(
-                LayerSpec(kind="residual", width=32),
-                LayerSpec(kind="conv", width=48, stride=2),
-                LayerSpec(kind="conv", width=48),
-            ),
-        ),
-        stride=4,
-        kernel=3,
-        width=32,
-    ),
-    context=ContextSpec(
-        layers=(LayerSpec(kind="conv", width=64, stride=2), LayerSpec(kind="residual", width=64)),
-        add_back_to_stride=8,
-    ),
-    volume=BandSpec(),
-    stages=(
-        StageSpec(
-            stride=8,
-            iterations=2,
-            levels=(GruLevelSpec(width=32), GruLevelSpec(width=32)),
-            update=PropagationUpdateSpec(width=32, distances=(1, 3)),
-            upsampler=GatedUpsamplerSpec(width=32),
-        ),
-        StageSpec(
-            stride=4,
-            iterations=2,
-            levels=(GruLevelSpec(width=16),),
-            update=PropagationUpdateSpec(width=16, distances=(2,)),
-            upsampler=GatedUpsamplerSpec(width=32, neighbours=4),
-        ),
-    ),
-    confidence=ConfidenceSpec(width=16),
-)
-
-_ZERO = ArchitectureSpec(
-    features=FeatureSpec(
-        trunk=TrunkSpec(
-            stem=ContrastStemSpec(width=32),
-            layers=(
-                LayerSpec(kind="residual", width=32),
-                LayerSpec(kind="conv", width=64, stride=2),
-                LayerSpec(kind="residual", width=64),
-            ),
-        ),
-        stride=4,
-        kernel=3,
-        width=32,
-    ),
-    context=ContextSpec(
-        layers=(LayerSpec(kind="conv", width=96, stride=2), LayerSpec(kind="residual", width=96)),
-        add_back_to_stride=8,
-    ),
-    volume=BandSpec(),
-    stages=(
-        StageSpec(
-            stride=8,
-            iterations=3,
-            levels=(GruLevelSpec(width=64), GruLevelSpec(width=48)),
-            update=PropagationUpdateSpec(width=48, distances=(1, 3)),
-            upsampler=GatedUpsamplerSpec(width=48),
-        ),
-        StageSpec(
-            stride=4,
-            iterations=3,
-            levels=(GruLevelSpec(width=32),),
-            update=PropagationUpdateSpec(width=32, distances=(1, 3)),
-            upsampler=GatedUpsamplerSpec(width=32, kernel=3),
-        ),
-    ),
-    confidence=ConfidenceSpec(width=32),
-)
-
-
 def _searched(name: str) -> ArchitectureSpec:
     return read_architecture_file(Path(__file__).parent / f"searched/{name}.json").architecture
 
 
 PRESETS: dict[str, ArchitectureSpec] = {
-    "zero": _ZERO,
-    "zero-rt": _ZERO_RT,
+    "zero": _searched("zero"),
+    "zero-rt": _searched("zero-rt"),
     "raft-stereo": raft_stereo(),
     "raft-stereo-rt": raft_stereo(
         stride=8, gru_widths=(128, 128), shared_backbone=True, slow_fast=True

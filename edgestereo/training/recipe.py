@@ -42,7 +42,7 @@ class RunRecipe(Record):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     validations: int = Field(10, ge=1)
     checkpoint_every_s: float = Field(60, ge=0)
-    frozen_batch_norm: bool = False
+    freeze_batch_norm_at: float = Field(1.0, ge=0, le=1)  # a share of the budget
     optimizer: OptimizerRecipe = OptimizerRecipe()
 
     @model_validator(mode="after")

@@ -66,7 +66,7 @@ class Trainer:
 
     def step(self, batch: Sequence[Tensor], progress: float) -> float:
         """Returns the loss. A step whose gradient is not finite changes nothing."""
-        self._set_training_mode()
+        self._set_training_mode(progress)
         statistics = [each.clone() for each in self.network.buffers()]
         loss = self._loss(batch, self._lesson.phase_at(progress))
         self.network.zero_grad()
@@ -85,9 +85,9 @@ class Trainer:
         self._scaler.update()
         return float(loss.detach())
 
-    def _set_training_mode(self) -> None:
+    def _set_training_mode(self, progress: float) -> None:
         self.network.train()
-        if self._recipe.frozen_batch_norm:
+        if progress >= self._recipe.freeze_batch_norm_at:
             for module in self.network.modules():
                 if isinstance(module, _BATCH_NORMS):
                     module.eval()
