@@ -21,6 +21,7 @@ from edgestereo.network.checkpoint import load_any_checkpoint
 from edgestereo.network.describer import Describer
 from edgestereo.network.descriptor_spec import PRETRAINED, DescriptorSpec
 from edgestereo.network.pretrained import start_describer
+from edgestereo.network.resnet import _conv
 from edgestereo.retrieval.baselines import crow, fit_subband, wavelet_distances
 from edgestereo.retrieval.dataset import ClipSet, affine_variant, resized
 from edgestereo.retrieval.descriptors import distances
@@ -59,6 +60,17 @@ def test_the_folded_network_computes_what_the_3d_one_does(backbone):
     assert not any(isinstance(each, torch.nn.Conv3d) for each in folded.modules())
     assert (found - expected).abs().max() < 1e-4 * min(1, expected.abs().max())
     assert not torch.allclose(expected, network(*views().flip(0))[0], atol=1e-4)
+
+
+@pytest.mark.parametrize(("depth", "stride"), [(1, 1), (1, 2), (2, 1)])
+def test_the_shortcut_in_training_gives_the_gradients_of_a_3d_convolution(depth, stride):
+    torch.manual_seed(0)
+    layer, maps = _conv(3, 4, 6, 3, stride), torch.randn(2, 4, depth, 8, 8, requires_grad=True)
+    trained, plain = (
+        torch.autograd.grad(layer.train(mode)(maps).square().sum(), [maps, layer.weight])
+        for mode in (True, False)
+    )
+    torch.testing.assert_close(trained, plain, rtol=1e-4, atol=1e-4)
 
 
 def test_an_inflated_network_starts_as_the_2d_one(imagenet):

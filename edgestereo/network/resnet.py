@@ -14,9 +14,20 @@ _CONV, _NORM = {2: nn.Conv2d, 3: nn.Conv3d}, {2: nn.BatchNorm2d, 3: nn.BatchNorm
 STEM_WIDTH = 64
 
 
+class _FlatConv3d(nn.Conv3d):
+    """At a depth of one, training skips the slices that meet only padding. Gradients are equal."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training or input.shape[2] > 1:
+            return super().forward(input)
+        middle = self.kernel_size[0] // 2
+        weight = self.weight[:, :, middle]
+        return F.conv2d(input.squeeze(2), weight, None, self.stride[1:], middle).unsqueeze(2)
+
+
 def _conv(axes: int, width_in: int, width: int, kernel: int, stride: int = 1) -> nn.Module:
-    convolution: nn.Module = _CONV[axes](width_in, width, kernel, stride, kernel // 2, bias=False)
-    return convolution
+    kind = nn.Conv2d if axes == 2 else _FlatConv3d
+    return kind(width_in, width, kernel, stride, kernel // 2, bias=False)
 
 
 class _Block(nn.Module):
