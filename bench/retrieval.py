@@ -20,7 +20,7 @@ from edgestereo.formats.arrays import Array
 from edgestereo.formats.cache import scratch_cache
 from edgestereo.network.descriptor_spec import PRETRAINED
 from edgestereo.retrieval.descriptors import PairDescriber, distances
-from edgestereo.retrieval.index import DEFAULT_MODEL, thumbnail_of
+from edgestereo.retrieval.index import thumbnail_of
 from edgestereo.retrieval.store import Entry, Store
 from edgestereo.runtime.backends.base import Job
 from edgestereo.runtime.backends.onnx_cpu import OnnxCpuBackend
@@ -49,7 +49,8 @@ def _search(folder: Path, queries: Array) -> tuple[list[float], list[set[int]], 
 
 
 def search_figures(data: Path) -> dict[str, float]:
-    describe = PairDescriber(open_model(DEFAULT_MODEL), "onnxruntime", None, None)
+    # No model has a longer descriptor.
+    describe = PairDescriber(open_model("resnet50-lr"), "onnxruntime", None, None)
     samples = [scene.read() for each in find_benchmarks(data) for scene in each.scenes]
     real, picture = (
         np.array([describe(s.left, s.right) for s in samples]),

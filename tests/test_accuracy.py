@@ -1,8 +1,10 @@
 """The bundled weights on real photographs, which they were never trained on."""
 
+from dataclasses import replace
 from functools import cache
 
 import cv2
+import numpy as np
 import pytest
 
 from edgestereo import DepthEstimator
@@ -13,6 +15,7 @@ from edgestereo.evaluation.scoring import estimator_method, mean_scores, score_s
 from edgestereo.export.conversion import ExportOptions, convert
 from edgestereo.export.half import emulate_half
 from edgestereo.export.opening import open_model
+from edgestereo.formats.arrays import size_of
 from edgestereo.formats.card import encode_onnx
 from edgestereo.weights import BUNDLED_MODELS
 
@@ -28,13 +31,36 @@ SGBM_SCORES = {
 
 def scores(data, method):
     sets = find_benchmarks(data)
-    return {each.protocol.name: mean_scores(score_scenes(each, method)).headline for each in sets}
+    return {each.protocol.name: mean_scores(score_scenes(each, method)) for each in sets}
+
+
+def in_grey(left, right):
+    return [cv2.cvtColor(view, cv2.COLOR_RGB2GRAY) for view in (left, right)]
+
+
+def darker(left, right):
+    return left, cv2.convertScaleAbs(right, alpha=0.8)
+
+
+def unevenly_lit(left, right):
+    gains = cv2.resize(np.array([[0.7, 1.2, 0.9], [1.1, 0.8, 1.3]]), size_of(right))
+    return left, cv2.convertScaleAbs(right * gains[..., None])
+
+
+def half_a_row_lower(left, right):
+    lower = np.array([[1, 0, 0], [0, 1, 0.5]])
+    return left, cv2.warpAffine(right, lower, size_of(right), borderMode=cv2.BORDER_REPLICATE)
 
 
 @cache
-def model_scores(data, model, backend="onnxruntime", precision=None):
-    with DepthEstimator(model, backend=backend, precision=precision) as estimator:
-        return scores(data, estimator_method(estimator))
+def model_scores(data, model, fault=lambda *views: views):
+    with DepthEstimator(model, backend="onnxruntime") as estimator:
+
+        def method(sample, scene):
+            left, right = fault(sample.left, sample.right)
+            return estimator_method(estimator)(replace(sample, left=left, right=right), scene)
+
+        return scores(data, method)
 
 
 @pytest.mark.parametrize("model", BUNDLED_MODELS)
@@ -56,16 +82,32 @@ def test_motorcycle_at_its_own_size_and_four_times_that(model):
 
 @pytest.mark.slow
 def test_the_baseline_is_as_strong_as_it_should_be(data):
-    for name, errors in scores(data, sgbm_method).items():
-        assert errors[:2] == pytest.approx(SGBM_SCORES[name], abs=0.01)
+    for name, found in scores(data, sgbm_method).items():
+        assert found.headline[:2] == pytest.approx(SGBM_SCORES[name], abs=0.01)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", BUNDLED_MODELS)
 def test_it_beats_sgbm_on_every_set(data, model):
     for name, (epe_px, bad_percent) in SGBM_SCORES.items():
-        assert model_scores(data, model)[name].epe_px < epe_px
-        assert model_scores(data, model)[name].bad_percent < bad_percent
+        assert model_scores(data, model)[name].headline.epe_px < epe_px
+        assert model_scores(data, model)[name].headline.bad_percent < bad_percent
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", BUNDLED_MODELS)
+def test_keeping_the_confident_pixels_halves_the_bad_rate(data, model):
+    for found in model_scores(data, model).values():
+        assert found.most_confident.bad_percent <= found.headline.bad_percent / 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [in_grey, darker, unevenly_lit, half_a_row_lower])
+@pytest.mark.parametrize("model", BUNDLED_MODELS)
+def test_a_cameras_fault_adds_at_most_a_fifth_to_the_bad_rate(data, model, fault):
+    for name, found in model_scores(data, model, fault).items():
+        clean = model_scores(data, model)[name]
+        assert found.headline.bad_percent <= 1.2 * clean.headline.bad_percent, name
 
 
 @pytest.mark.slow
@@ -74,6 +116,7 @@ def test_it_beats_sgbm_on_every_set(data, model):
 def test_a_lower_precision_costs_little(data, model, precision, cost_px, tmp_path):
     graph, card, _ = convert(open_model(model), ExportOptions(precision))
     (path := tmp_path / "rounded.onnx").write_bytes(encode_onnx(emulate_half(graph), card))
-    for name, errors in model_scores(data, path).items():
-        assert errors != model_scores(data, model)[name]
-        assert errors.epe_px - model_scores(data, model)[name].epe_px <= cost_px
+    for name, found in model_scores(data, path).items():
+        exact = model_scores(data, model)[name].headline
+        assert found.headline != exact
+        assert found.headline.epe_px - exact.epe_px <= cost_px

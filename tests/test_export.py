@@ -13,6 +13,7 @@ from edgestereo.export.opening import open_model
 from edgestereo.export.parity import measure_gap
 from edgestereo.export.samples import PARITY_SIZE, as_inputs, parity_samples
 from edgestereo.formats.card import encode_onnx, read_onnx
+from edgestereo.network.presets import PRESETS
 from edgestereo.weights import BUNDLED_MODELS, bundled_path
 from tests.support import fail, files_under, save_pair, shifted_pair, succeed, succeed_json
 
@@ -49,6 +50,7 @@ def test_a_bundled_file_is_its_checkpoint(name):
     checkpoint = bundled_path(name, ".safetensors").read_bytes()
     assert model.card.source_sha256 == hashlib.sha256(checkpoint).hexdigest()
     assert model.card.parameters <= 1_140_000
+    assert model.spec == PRESETS[name]
     samples = parity_samples(PARITY_SIZE, 1)
     assert measure_gap(plain_runner(model.graph()), model.module().run, samples).p99_px < 0.005
 

@@ -71,7 +71,10 @@ def evaluate(
     threads: int | None,
     as_json: bool,
 ) -> None:
-    """Mean average precision on a recipe's test pairs, and on clips that it never trains on."""
+    """Mean average precision on a recipe's test pairs, and on clips that it never trains on.
+
+    RECIPE is a TOML file, paper, small or as-deployed.
+    """
     prepare_process("Scoring", threads)
     with needs_extra("train", "Scoring"):
         from edgestereo.retrieval import evaluation

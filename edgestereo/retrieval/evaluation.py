@@ -31,7 +31,9 @@ log = logging.getLogger(__name__)
 BASELINES = ("wavelet", "crow")
 SPLITS = {"paper": "The paper's split", "unseen": "Clips never seen in training"}
 Results = dict[str, dict[str, RetrievalScores]]
-_BATCH, _LABEL_LETTERS = 16, 36
+# The maps of a larger batch are fetched from the system anew at every layer, which is slow.
+_BATCH_PIXELS = 150_000
+_LABEL_LETTERS = 36
 
 
 class Method(NamedTuple):
@@ -82,6 +84,7 @@ def evaluate(
 ) -> Results:
     stereo = bundled_stereo()
     results: Results = {}
+    batch = max(1, _BATCH_PIXELS // (recipe.width * recipe.height))
     for split in SPLITS:
         clips = ClipSet(recipe, data, partial(match, stereo), unseen=split == "unseen")
         if len(clips.clips) < 2:
@@ -89,9 +92,9 @@ def evaluate(
             continue
         classes: list[int] = []
         described: dict[str, list[Array]] = {name: [] for name in methods}
-        for start in track(range(0, len(clips.test), _BATCH)):
+        for start in track(range(0, len(clips.test), batch)):
             samples = []
-            for item in clips.test[start : start + _BATCH]:
+            for item in clips.test[start : start + batch]:
                 try:
                     samples.append(clips.read(item))
                     classes.append(item.clip)

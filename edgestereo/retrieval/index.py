@@ -33,7 +33,7 @@ from edgestereo.retrieval.store import Entry, Store, key_of
 log = logging.getLogger(__name__)
 
 View = str | os.PathLike[str] | Array
-DEFAULT_MODEL = "resnet50-lr"
+DEFAULT_MODEL = "resnet18-3d-d"
 MAX_MATCHES = 1000
 _CARD_NAME, _MODEL_NAME = "index.json", "model.onnx"
 _THUMBNAIL_PX, _MAX_FIELDS_BYTES = 256, 2**16
