@@ -210,7 +210,9 @@ def test_a_large_index_shortlists_and_then_ranks_exactly(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_default_model_finds_each_partner_first_untrained(data, imagenet, tmp_path):
+def test_the_default_model_finds_each_partner_first_untrained(
+    data, imagenet, tmp_path, monkeypatch
+):
     sets = [each for each in find_benchmarks(data) if each.protocol.name != "KITTI 2012"]
     files = {scene.name: (scene.left, scene.right) for each in sets for scene in each.scenes}
     partners = [("Motorcycle", "MotorcycleE")]
@@ -223,3 +225,7 @@ def test_the_default_model_finds_each_partner_first_untrained(data, imagenet, tm
             places.add(*pair, name=name)
         for name, partner in [*partners, *(each[::-1] for each in partners)]:
             assert [each.left for each in places.query(*files[name], k=2)] == [name, partner]
+    # The name stands for the index's own copy, whatever a later release would make of it.
+    monkeypatch.delattr("edgestereo.export.opening.pretrained_model")
+    with PlaceIndex(tmp_path, places.card.name, backend="onnxruntime") as places:
+        assert len(places) == len(files)

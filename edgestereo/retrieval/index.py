@@ -26,6 +26,7 @@ from edgestereo.formats.images import read_views
 from edgestereo.formats.pairs import find_pairs, list_folder
 from edgestereo.formats.pixels import to_rgb_pair
 from edgestereo.formats.records import Record, parse_stored
+from edgestereo.network.descriptor_spec import PRETRAINED
 from edgestereo.retrieval.descriptors import PairDescriber, stretched
 from edgestereo.retrieval.labels import Labels, file_timestamp_s
 from edgestereo.retrieval.store import Entry, Store, key_of
@@ -90,7 +91,11 @@ class PlaceIndex:
             given = self._create(model or DEFAULT_MODEL)
         path = self.folder / _CARD_NAME
         self.card = parse_stored(_IndexCard, read_text(path, 1), path, InputError).model
-        given = given or open_model(model or self.folder / _MODEL_NAME)
+        own = self.folder / _MODEL_NAME
+        # A later release may give the name other stereo weights.
+        if model == self.card.name and model in PRETRAINED and own.exists():
+            model = None
+        given = given or open_model(model or own)
         spec = given.descriptor_spec
         if (given.card.source_sha256, given.card.size) != (self.card.source_sha256, self.card.size):
             raise ModelError(
