@@ -77,13 +77,24 @@ def test_adding_again_skips_what_is_there_and_names_what_is_unreadable(index, pa
     report = succeed_json("retrieve", "index", pairs / "../it's; pairs", "-o", index, *CPU)
     assert (report["added"], report["present"], report["pairs"]) == (2, 2, 4)
     assert re.findall(r"left/(\d)", str(report["skipped"])) == ["5", "3"]
-    assert query(index, files_of(pairs, 0))[0]["fields"]["room"] == "hall"
+    unchanged, changed = (query(index, files_of(pairs, name))[0] for name in (0, 2))
+    assert unchanged["fields"]["room"] == "hall"
+    assert (changed["fields"]["room"], changed["timestamp_s"]) == ("yard", 500)
+
+
+def test_a_folder_with_no_pairs_leaves_no_index(describer_onnx, tmp_path):
+    (tmp_path / "empty").mkdir()
+    fail("retrieve", "index", tmp_path / "empty", "-o", tmp_path / "new", "--model", describer_onnx)
+    assert not (tmp_path / "new").exists()
 
 
 def test_pairs_are_removed_by_file_or_folder_even_once_the_files_are_gone(index, pairs, tmp_path):
     kept = shutil.copytree(pairs, tmp_path / "kept")
     shutil.rmtree(pairs)
-    succeed("retrieve", "remove", pairs / "left/1.png", "--index", index)
+    names = pairs / "left/1.png", pairs / "lef", pairs / "left/2"
+    result = succeed("retrieve", "remove", *names, "--index", index)
+    assert "Removed 1 pair." in result.stdout
+    assert "nothing called" in result.stderr
     assert [each["timestamp_s"] for each in query(index, files_of(kept, 1))] in (
         [100, 500],
         [500, 100],
@@ -153,7 +164,7 @@ def test_a_kill_loses_nothing_that_was_reported_as_added(describer_onnx, tmp_pat
         *CPU,
     )
     with running(*arguments, log=log) as process:
-        reported = int(wait_for(lambda: re.search(r"Added (\d+) pairs", log.read_text()))[1])
+        reported = int(wait_for(lambda: re.search(r"Added (\d+) pair", log.read_text()))[1])
         process.send_signal(signal.SIGKILL)
     report = succeed_json(*arguments)
     assert reported <= report["present"] < report["pairs"] == 700

@@ -162,6 +162,7 @@ def tiny_architecture(folder):
     return folder / "tiny.json"
 
 
+@pytest.mark.filterwarnings("ignore:PartialFixedSampler")
 def test_tuning_makes_every_trial_asked_for_though_tpe_repeats_itself(tmp_path, monkeypatch):
     first_only = {"training0": 1, "in_use0": 1}
     monkeypatch.setattr(

@@ -19,7 +19,7 @@ from edgestereo.cli.options import (
     rig_options,
     view_options,
 )
-from edgestereo.cli.terminal import build_progress, print_json, progress_bars, say
+from edgestereo.cli.terminal import build_progress, counted, print_json, progress_bars, say
 from edgestereo.formats.pairs import find_pairs, survey_pairs
 from edgestereo.runtime.batch import PairReport, process_pair, refuse_to_overwrite
 from edgestereo.runtime.estimator import DepthEstimator
@@ -134,7 +134,7 @@ def _summarise(reports: list[PairReport], plan: OutputPlan, *, has_rig: bool) ->
     if not has_rig and not plan.one_file:
         say("No depth in metres: that needs --calib, or --focal-px and --baseline-m.")
     if plan.many_pairs:
-        count = f"{len(reports)} pair{'s' * (len(reports) > 1)}"
+        count = counted(len(reports), "pair")
         say(f"Wrote {', '.join(plan.suffixes)} of {count} to {plan.target}")
     else:
         for kind, path in zip(plan.suffixes, reports[0].files, strict=True):

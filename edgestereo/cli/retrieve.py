@@ -11,10 +11,18 @@ import click
 
 from edgestereo.cli.options import PATH, choice, json_option, together
 from edgestereo.cli.retrieve_training import evaluate, train
-from edgestereo.cli.terminal import build_progress, print_json, print_table, progress_bars, say
+from edgestereo.cli.terminal import (
+    build_progress,
+    counted,
+    print_json,
+    print_table,
+    progress_bars,
+    say,
+)
 from edgestereo.errors import InputError
 from edgestereo.formats.files import write_whole
 from edgestereo.formats.images import encode_png, read_views
+from edgestereo.formats.pairs import find_pairs
 from edgestereo.formats.pixels import to_rgb_pair
 from edgestereo.network.descriptor_spec import PRETRAINED
 from edgestereo.retrieval.index import DEFAULT_MODEL, PlaceIndex
@@ -56,11 +64,14 @@ def command() -> None:
 def index(
     folders: tuple[Path, ...], output: Path, fields: Path | None, as_json: bool, **options: Any
 ) -> None:
-    """Add pair folders to an index. What is there already is skipped."""
+    """Add pair folders to an index. What is there already is skipped, or gets its new fields."""
     if missing := [each for each in folders if not each.is_dir()]:
         raise InputError(f"{missing[0]} is no folder. Give a pair folder.")
     if fields and len(folders) > 1:
         raise InputError("One --fields file names the pairs of one folder. Add them one by one.")
+    for folder in folders:
+        # A folder with no pairs must not leave a new, empty index.
+        find_pairs(folder, lone=[])
     results, logged = [], 0
     with (
         progress_bars() as bars,
@@ -72,7 +83,7 @@ def index(
             nonlocal logged
             bars.update(task, completed=seen, total=total, description=f"{added} added")
             if bars.disable and added not in (0, logged):
-                log.info("Added %d pairs; %d of %d looked at", added, seen, total)
+                log.info("Added %s; %d of %d looked at", counted(added, "pair"), seen, total)
             logged = added
 
         results = [places.add_folder(each, fields_csv=fields, report=report) for each in folders]
@@ -83,16 +94,20 @@ def index(
         figures = {"pairs": count, "added": added, "present": present, "skipped": skipped}
         print_json({"index": output, "model": places.card.name, **figures})
     else:
-        say(f"Added {added} pairs; {present} were there already, and {len(skipped)} unreadable.")
-        say(f"{output} holds {count} pairs, described by {places.card.name}.")
+        done = f"Added or updated {counted(added, 'pair')}"
+        say(f"{done}; {present} there already, and {len(skipped)} unreadable.")
+        say(f"{output} holds {counted(count, 'pair')}, described by {places.card.name}.")
 
 
 @command.command("remove")
-@click.argument("names", metavar="LEFT_FILE_OR_DIR...", nargs=-1, required=True)
+@click.argument("names", metavar="NAME...", nargs=-1, required=True)
 @_index_option
 @json_option
 def remove(names: tuple[str, ...], folder: Path, as_json: bool) -> None:
-    """Take pairs out of an index. Their files are not touched, and need not exist."""
+    """Take pairs out of an index. Their files are not touched, and need not exist.
+
+    NAME is a left file, a folder above it, or the name under which arrays were added.
+    """
     with PlaceIndex(folder, create=False) as places:
         removed, count = places.remove(*names), len(places)
     if not removed:
@@ -100,7 +115,7 @@ def remove(names: tuple[str, ...], folder: Path, as_json: bool) -> None:
     if as_json:
         print_json({"removed": removed, "pairs": count})
     else:
-        say(f"Removed {removed} pairs. {folder} holds {count}.")
+        say(f"Removed {counted(removed, 'pair')}. {folder} holds {count}.")
 
 
 @command.command("query")
@@ -142,7 +157,7 @@ def query(
     elif matches:
         print_table(
             None,
-            ["Distance", "Left view", "Time", "Fields"],
+            ["Distance", "Left view", "Local time", "Fields"],
             [
                 [
                     f"{m.distance:.3f}",
@@ -161,7 +176,7 @@ def query(
 def _time(timestamp_s: float) -> str:
     with suppress(ValueError, OverflowError, OSError):
         if timestamp_s > _FIRST_DATE_S:
-            return f"{datetime.datetime.fromtimestamp(timestamp_s):%Y-%m-%d %H:%M:%S}"
+            return datetime.datetime.fromtimestamp(timestamp_s).isoformat(" ", "milliseconds")
     return f"{timestamp_s:.2f} s"
 
 

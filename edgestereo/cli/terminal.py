@@ -123,3 +123,7 @@ def logged_build_progress() -> "BuildProgress":
             logged_s = time.monotonic()
 
     return report
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -59,4 +59,4 @@ def most_confident(confidence: FloatMap, truth_px: FloatMap) -> Mask:
     known = np.isfinite(truth_px)
     if not known.any():
         return known
-    return known & (confidence >= np.quantile(confidence[known], 1 - CONFIDENT_SHARE))
+    return np.asarray(known & (confidence >= np.quantile(confidence[known], 1 - CONFIDENT_SHARE)))

@@ -5,7 +5,9 @@ import json
 import logging
 import math
 import os
+import sys
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -206,14 +208,14 @@ class PlaceIndex:
 
     def remove(self, *names: str | os.PathLike[str]) -> int:
         """By a pair's name, its left file, or a folder above that. Gives how many went."""
-        exact = {*(os.fspath(name) for name in names), *map(_absolute, names)}
-        folders = tuple(
-            _absolute(name).rstrip(os.sep) + os.sep for name in names if os.fspath(name)
-        )
         with self._writing():
-            going = [n for n in self._store.names() if n in exact or n.startswith(folders)]
+            stored = sorted(self._store.names())
+            found = {name: _named(stored, os.fspath(name)) for name in names}
+            going = set[str]().union(*found.values())
             self._store.remove(list(map(key_of, going)))
         self._writes += bool(going)
+        if going and (unknown := [os.fspath(name) for name in names if not found[name]]):
+            log.warning("%s holds nothing called %s.", self.folder, ", ".join(unknown))
         return len(going)
 
     def query(
@@ -282,6 +284,18 @@ def _absolute(path: Any) -> str:
     return str(whole.resolve() if whole.is_dir() else whole.parent.resolve() / whole.name)
 
 
+def _named(stored: list[str], name: str) -> set[str]:
+    """Those of the sorted names that are this one, or lie in it as a folder."""
+    whole = _absolute(name)
+    folder = whole.rstrip(os.sep) + os.sep
+    spans = [(name, name + "\0"), (whole, whole + "\0"), (folder, folder + chr(sys.maxunicode))]
+    return {
+        each
+        for first, last in (spans if name else spans[:1])
+        for each in stored[bisect_left(stored, first) : bisect_left(stored, last)]
+    }
+
+
 def _read(left: Any, right: Any) -> tuple[Image, Image]:
     paths = _is_path(left) and _is_path(right)
     return to_rgb_pair(*(read_views(Path(left), Path(right)) if paths else (left, right)))
@@ -311,12 +325,16 @@ def _entry(
     known: Mapping[str, Entry],
     usual_timestamp_s: float,
 ) -> Entry:
-    """What is not given again stays as it is stored, while the pictures are the same."""
+    """Fields that are not given again stay as they are stored, and the time with them."""
     left, right = views
     digest = hashlib.sha256(left.tobytes() + right.tobytes()).hexdigest()
     before = known.get(key_of(names[0]))
-    if before is None or before.digest != digest:
+    if before is None or (before.digest != digest and before.fields == "{}"):
         before = Entry(*names, digest, usual_timestamp_s, "{}", thumbnail_of(left))
+    elif before.digest != digest:
+        before = before._replace(digest=digest, thumbnail=thumbnail_of(left))
+        if fields is None:
+            log.warning("%s has new pixels. It keeps its fields and their time.", names[0])
     try:
         text = (
             before.fields

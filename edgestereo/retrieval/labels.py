@@ -41,9 +41,8 @@ class Labels:
                 raise InputError(
                     f"{fields_csv} has no row for any pair. Name them as {lacking[0]}."
                 )
-            log.warning(
-                "%s has no row for %d pairs, such as %s", fields_csv, len(lacking), lacking[0]
-            )
+            message = "%s has no row for %d of the pairs, such as %s"
+            log.warning(message, fields_csv, len(lacking), lacking[0])
 
     def _row(self, pair: PairFiles) -> dict[str, str] | None:
         names = map(_plain_name, (pair.name, pair.left.name, pair.left.stem))

@@ -28,8 +28,9 @@ def draw_sheet(query: Image, name: str, matches: Sequence[Match]) -> Image:
         x, y = _MARGIN_PX + place % _COLUMNS * step_x, _MARGIN_PX + place // _COLUMNS * step_y
         sheet[y : y + picture.shape[0], x : x + picture.shape[1]] = picture
         shown = "/".join(Path(path).parts[-3:]).encode("ascii", "replace").decode()
-        for line, text in enumerate((caption, shown[-_NAME_LETTERS:]), 1):
-            corner = x, y + height + 17 * line
+        shown = shown if len(shown) <= _NAME_LETTERS else "..." + shown[2 - _NAME_LETTERS :]
+        for line, text in enumerate((caption, shown), 1):
+            corner = x, y + len(picture) + 17 * line
             cv2.putText(sheet, text, corner, cv2.FONT_HERSHEY_SIMPLEX, 0.45, _INK, 1, cv2.LINE_AA)
     return sheet
 
