@@ -209,8 +209,9 @@ def test_train_eval_export_and_index(imagenet, tmp_path):
 def test_each_kind_of_model_keeps_to_its_job(describer_onnx, tmp_path):
     with pytest.raises(ModelError, match="is a retrieval model"):
         DepthEstimator(describer_onnx)
+    save_labelled_pairs(pairs := tmp_path / "pairs", count=1)
     assert "is a depth model" in fail(
-        "retrieve", "index", tmp_path, "--model", "zero", "-o", tmp_path / "i"
+        "retrieve", "index", pairs, "--model", "zero", "-o", tmp_path / "i"
     )
     assert "no iterations" in fail(
         "export", describer_onnx, "--iters", 2, "-o", tmp_path / "x.onnx"
