@@ -1,7 +1,5 @@
 """What a procedural scene holds: a backdrop, often ground and a side wall, and objects."""
 
-from dataclasses import replace
-
 import cv2
 import numpy as np
 from numpy.random import Generator
@@ -46,16 +44,7 @@ class Layout:
         if rng.random() < too_near_share:
             too_near_px = self._range_px * rng.uniform(1.05, 1.7)
             surfaces.append(self._object(too_near_px, surfaces[-1], smallest_px=70))
-            if rng.random() < 0.6:
-                surfaces[-1] = self._disguised(surfaces[-1], room[rng.integers(len(room))])
         return surfaces
-
-    def _disguised(self, surface: Surface, wall: Surface) -> Surface:
-        """Solid and of a wall's material, so that only the lack of a match gives it away."""
-        size = size_of(surface.colours)
-        tiled = cv2.copyMakeBorder(wall.colours, 0, size.height, 0, size.width, cv2.BORDER_REFLECT)
-        colours = cv2.flip(tiled[: size.height, : size.width], -1)
-        return replace(surface, colours=colours, cover=draw_outline(self._rng, size, "solid"))
 
     @property
     def _wide(self) -> Size:
