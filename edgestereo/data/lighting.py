@@ -5,7 +5,7 @@ import numpy as np
 from numpy.random import Generator
 
 from edgestereo.data.rendering import Surface
-from edgestereo.data.textures import log_uniform
+from edgestereo.data.textures import lit, log_uniform
 from edgestereo.formats.arrays import Array, FloatMap, size_of
 
 
@@ -13,10 +13,6 @@ def _softened(cover: FloatMap, reach_px: float) -> FloatMap:
     box = (int(reach_px) | 1,) * 2
     once = cv2.blur(cover, box, borderType=cv2.BORDER_CONSTANT)
     return np.asarray(cv2.blur(once, box, borderType=cv2.BORDER_CONSTANT))
-
-
-def _lit(colours: Array, gain: FloatMap) -> Array:
-    return cv2.multiply(colours, cv2.merge([gain] * 3))
 
 
 def rounded(rng: Generator, colours: Array, cover: FloatMap) -> Array:
@@ -27,7 +23,7 @@ def rounded(rng: Generator, colours: Array, cover: FloatMap) -> Array:
     facing = cv2.addWeighted(
         cv2.Sobel(height, -1, 1, 0), across, cv2.Sobel(height, -1, 0, 1), down, 0
     )
-    return _lit(colours, np.exp(facing + (height - 1) * np.float32(rng.uniform(0, 0.9))))
+    return lit(colours, np.exp(facing + (height - 1) * np.float32(rng.uniform(0, 0.9))))
 
 
 def cast_shadow(rng: Generator, caster: Surface, ground: Surface) -> None:
@@ -42,4 +38,4 @@ def cast_shadow(rng: Generator, caster: Surface, ground: Surface) -> None:
     if shaded.size:
         shadow = _softened(caster.cover, log_uniform(rng, 1, 15))[max(-row, 0) :, max(-column, 0) :]
         shadow = shadow[: shaded.shape[0], : shaded.shape[1]]
-        shaded[:] = _lit(shaded, 1 - shadow * np.float32(rng.uniform(0.3, 0.85)))
+        shaded[:] = lit(shaded, 1 - shadow * np.float32(rng.uniform(0.3, 0.85)))

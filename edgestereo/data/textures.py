@@ -145,7 +145,11 @@ class Painter:
         light = np.exp(smooth_noise(rng, size, 90) * np.float32(log_uniform(rng, 0.02, 0.25)))
         if rng.random() < 0.25:
             light *= _shadow(rng, size)
-        return cv2.multiply(np.abs(colours), cv2.merge([light] * 3))
+        return lit(np.abs(colours), light)
+
+
+def lit(colours: Array, gain: FloatMap) -> Array:
+    return cv2.multiply(colours, cv2.merge([gain] * 3))
 
 
 def _shadow(rng: Generator, size: Size) -> FloatMap:
