@@ -23,7 +23,7 @@ from edgestereo.search.latency import check_device, measure_latency_ms
 from edgestereo.search.outcome import BEST_NAME, HISTORY_NAME, PLOT_NAME
 from edgestereo.search.settings import Timing
 from edgestereo.search.short_runs import Budget, ShortRuns
-from edgestereo.search.storage import open_study, stored_settings
+from edgestereo.search.storage import open_study
 from edgestereo.training.ranks import pick_device
 from edgestereo.training.run_folder import MODEL_NAME
 from edgestereo.training.validation import ValidationScenes, validate_network
@@ -86,10 +86,10 @@ class IterationTuning:
         """A training run serves every count in use, and a timing every count in training."""
         settings, scenes = self.settings, ValidationScenes(_SCENES, self.data)
         with (
-            open_study(folder, url, "iterations", settings, ["minimize"] * 2) as study,
+            open_study(folder, url, "iterations", settings, ["minimize"] * 2) as (study, stored),
             scratch_cache(),
         ):
-            self.settings = stored_settings(study, TuningSettings)
+            self.settings = stored
             if len(_history(study)) < trials:
                 check_device(self.settings.timing)
             if not study.trials:

@@ -27,10 +27,10 @@ def open_study(
     folder: Path,
     url: str | None,
     name: str,
-    settings: Record,
+    settings: Settings,
     directions: list[Literal["minimize", "maximize"]],
-) -> Iterator[optuna.Study]:
-    """Makes the study, or joins one that has the same settings."""
+) -> Iterator[tuple[optuna.Study, Settings]]:
+    """Makes the study, or joins one that has the same settings. Gives those that it stores."""
     check_writable(folder / STUDY_NAME)
     folder.mkdir(parents=True, exist_ok=True)
     address = _address(folder, url)
@@ -48,9 +48,9 @@ def open_study(
                 directions=directions,
                 load_if_exists=True,
             )
-            _agree(study, settings, shown)
+            stored = _agree(study, settings, shown)
         try:
-            yield study
+            yield study, stored
         finally:
             storage.engine.dispose()
     except (SQLAlchemyError, StorageInternalError) as cause:
@@ -83,11 +83,7 @@ def _connect(address: URL, shown: str) -> RDBStorage:
         raise InputError(f"{shown} needs the package {missing}. Install it with pip.") from None
 
 
-def stored_settings(study: optuna.Study, kind: type[Settings]) -> Settings:
-    return kind.model_validate(study.user_attrs[_SETTINGS_KEY])
-
-
-def _agree(study: optuna.Study, settings: Record, shown: str) -> None:
+def _agree(study: optuna.Study, settings: Settings, shown: str) -> Settings:
     if _SETTINGS_KEY not in study.user_attrs:
         study.set_user_attr(_SETTINGS_KEY, settings.model_dump(mode="json"))
     stored = parse_stored(type(settings), study.user_attrs[_SETTINGS_KEY], Path(shown), InputError)
@@ -98,3 +94,4 @@ def _agree(study: optuna.Study, settings: Record, shown: str) -> None:
             f"The study in {shown} has other settings: {'; '.join(changed)}. "
             "Repeat its options to go on with it, or choose another folder or database."
         )
+    return stored

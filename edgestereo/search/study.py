@@ -24,7 +24,7 @@ from edgestereo.search.proxies import Proxies, measure_proxies
 from edgestereo.search.ranking import Candidate, combined_score
 from edgestereo.search.settings import SearchSettings
 from edgestereo.search.space import FAMILIES
-from edgestereo.search.storage import open_study, stored_settings
+from edgestereo.search.storage import open_study
 
 # FLOPs are stated for a KITTI pair.
 _FLOPS_PIXELS = 1242 * 375
@@ -130,5 +130,5 @@ def open_search(
         digest = hashlib.sha256(views.numpy().tobytes()).hexdigest()
         settings = settings.model_copy(update={"inputs_sha256": digest})
     name = f"search-{settings.family}"
-    with open_study(folder, url, name, settings, ["maximize"]) as study:
-        yield Search(study, stored_settings(study, SearchSettings), views)
+    with open_study(folder, url, name, settings, ["maximize"]) as (study, stored):
+        yield Search(study, stored, views)
