@@ -184,7 +184,7 @@ def test_clips_of_flyingthings_and_of_folders(tmp_path):
 def test_train_eval_export_and_index(imagenet, tmp_path):
     (recipe := tmp_path / "tiny.toml").write_text(
         "backbone = 'resnet18'\nwidth = 96\nheight = 64\nclips = 3\nvariants = 1\nbatch = 6\n"
-        "steps = 24\nvalidations = 2\nvalidation_pairs = 12\noptimizer.learning_rate = 5e-4"
+        "steps = 48\nvalidations = 2\nvalidation_pairs = 12\noptimizer.learning_rate = 5e-4"
     )
     report = succeed_json("retrieve", "train", recipe, "--threads", 1, "-o", tmp_path / "run")
     halfway, last = report["validations"]
