@@ -7,7 +7,7 @@ from numpy.random import Generator
 from edgestereo.data.textures import log_uniform, smooth_noise
 from edgestereo.formats.arrays import Array, Image, size_of
 
-_MAX_ROW_OFFSET_PX = 0.5
+_MAX_ROW_OFFSET_PX = 1.0
 
 
 def photograph_pair(rng: Generator, left: Array, right: Array) -> tuple[Image, Image]:
@@ -16,7 +16,7 @@ def photograph_pair(rng: Generator, left: Array, right: Array) -> tuple[Image, I
     gamma, blur_px = log_uniform(rng, 0.75, 1.35), log_uniform(rng, 0.2, 0.9)
     noise, mismatch = log_uniform(rng, 0.3, 4.5), log_uniform(rng, 0.01, 0.16)
     grey, uneven, sharpened = rng.random(3) < (0.25, 0.18, 0.25)
-    if rng.random() < 0.35:
+    if rng.random() < 0.5:
         right = _offset_rows(rng, right)
 
     def photograph(colours: Array) -> Image:
@@ -41,6 +41,7 @@ def photograph_pair(rng: Generator, left: Array, right: Array) -> tuple[Image, I
 def _offset_rows(rng: Generator, colours: Array) -> Array:
     """Imperfect rectification: an offset that changes from one side to the other."""
     size = size_of(colours)
-    first_px, last_px = rng.uniform(-_MAX_ROW_OFFSET_PX, _MAX_ROW_OFFSET_PX, 2)
+    shared, own = rng.uniform(-_MAX_ROW_OFFSET_PX, _MAX_ROW_OFFSET_PX, 2)
+    first_px, last_px = 0.75 * shared + 0.25 * own, 0.75 * shared - 0.25 * own
     shear = np.array([[1, 0, 0], [(last_px - first_px) / size.width, 1, first_px]])
     return cv2.warpAffine(colours, shear, size, borderMode=cv2.BORDER_REPLICATE)

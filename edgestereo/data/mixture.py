@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from edgestereo.data.augmentation import augment
+from edgestereo.data.margins import with_margins
 from edgestereo.data.sample import StereoSample
 from edgestereo.data.scenes import ProceduralScenes
 from edgestereo.data.training_sets import TrainingSet
@@ -36,7 +37,7 @@ class Mixture:
         rng = np.random.default_rng([self._seed, index, 2])
         source = self._sources[rng.choice(len(self._sources), p=self._chances)]
         if isinstance(source, ProceduralScenes):
-            return source[index]
+            return with_margins(rng, source[index])
         return augment(rng, draw_readable(rng, source.names, source.read, skipped), self._crop)
 
 

@@ -9,6 +9,7 @@ from numpy.random import Generator
 
 from edgestereo.formats.arrays import Array, FloatMap, Size
 
+_GRAINED_CHANCE = 0.12
 _SIDE_PX = 256
 _BANK_SIZE = 400
 # Each is CC0 or in the public domain. The Motorcycle pair is a test, and must never be here.
@@ -118,10 +119,14 @@ class Painter:
         angle = rng.uniform(0, np.pi) if rng.random() < 0.5 else rng.normal(0, 0.03)
         step = log_uniform(rng, 0.45, 1.7)
         across, down = step * log_uniform(rng, 0.6, 1.5), step * log_uniform(rng, 0.6, 1.5)
+        if rng.random() < _GRAINED_CHANCE:
+            # Planks and cladding: along a line, a row's offset looks like disparity.
+            across *= log_uniform(rng, 0.02, 0.3)
+            angle += rng.normal(0, 0.3)
         cos, sin = np.cos(angle), np.sin(angle)
         x, y = rng.uniform(0, _SIDE_PX, 2)
         matrix = np.array(
-            [[across * cos, -down * sin, x], [across * sin, down * cos, y], [0, 0, 1]]
+            [[across * cos, -across * sin, x], [down * sin, down * cos, y], [0, 0, 1]]
         )
         return cv2.warpPerspective(
             texture,
