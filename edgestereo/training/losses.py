@@ -12,6 +12,8 @@ from edgestereo.training.recipe import LossRecipe
 
 # Confidence is taught to be 1 for an error up to the first, and 0 from the second.
 _TRUSTED_PX, _WRONG_PX = 1.0, 3.0
+# A wide area with no match is hidden, or too near. The views cannot tell, so neither is trusted.
+_WIDE_HIDDEN_PX = 33
 # RAFT-Stereo's: the first estimate weighs this much beside the last, whatever their number.
 _FIRST_ESTIMATE_WEIGHT, _MAX_TRUTH_PX = 0.9**15, 700
 
@@ -65,9 +67,21 @@ def matching_loss(match: MatchLogits, truth_px: Tensor, usable: Tensor, nearer: 
     return _weighted_mean(-low.lerp(high, level - below), weights * (1 + (nearer - 1) * in_front))
 
 
+def widely_hidden(truth_px: Tensor) -> Tensor:
+    """1 in runs of pixels that nearer ones hide from the right view, if they are long. Else 0."""
+    in_right_px = torch.arange(truth_px.shape[3], device=truth_px.device) - truth_px
+    leftmost_after_px = in_right_px.nan_to_num(torch.inf).flip(3).cummin(3).values.flip(3)
+    hidden = (in_right_px > leftmost_after_px + 1).float()
+
+    def widened(mask: Tensor) -> Tensor:
+        return F.max_pool2d(mask, (1, _WIDE_HIDDEN_PX), 1, (0, _WIDE_HIDDEN_PX // 2))
+
+    return widened(-widened(-hidden))
+
+
 def compute_losses(trace: Trace, truth_px: Tensor, recipe: LossRecipe) -> Losses:
     """`truth_px` is (B, 1, H, W), NaN where unknown. Each loss comes weighted."""
-    known = truth_px.isfinite()
+    known, hidden = truth_px.isfinite(), widely_hidden(truth_px)
     truth_px = torch.where(known, truth_px, 0).clamp(min=0)
     range_px = trace.match_logits[0].max_disparity_px if trace.match_logits else torch.inf
     usable = (known & (truth_px <= range_px) & (truth_px < _MAX_TRUTH_PX)).float()
@@ -90,6 +104,7 @@ def compute_losses(trace: Trace, truth_px: Tensor, recipe: LossRecipe) -> Losses
     if trace.confidence_logits is not None:
         error_px = (output_px.detach() - truth_px).abs()
         target = ((_WRONG_PX - error_px) / (_WRONG_PX - _TRUSTED_PX)).clamp(0, 1) * usable
+        target = target * (1 - hidden)
         cost = F.binary_cross_entropy_with_logits(trace.confidence_logits, target, reduction="none")
         confidence = recipe.confidence * _weighted_mean(cost, known.float())
     return Losses(disparity, matching, confidence)
