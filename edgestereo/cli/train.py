@@ -40,7 +40,7 @@ def command(
     """Train a stereo network.
 
     RECIPE is a TOML file, a search's best.json, or one of zero, zero-rt, procedural, fine-tune,
-    wide-crops, paper-a, paper-b and paper-c. Repeat the command to resume a stopped run.
+    longer, wide-crops, paper-a, paper-b and paper-c. Repeat the command to resume a stopped run.
     """
     prepare_process("Training", threads)
     from edgestereo.training.recipe import load_recipe
