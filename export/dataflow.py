@@ -38,6 +38,23 @@ def geometry_tensors(graph: onnx.ModelProto) -> set[str]:
     return geometry
 
 
+def _inner_stereo_tensors(graph: onnx.ModelProto) -> set[str]:
+    """All that leads to the disparity in a retrieval model: the one channel that a layer reads.
+
+    Rounding flips tied matches, and a descriptor magnifies that. The ResNets cost far more anyway.
+    """
+    narrow = {each.name for each in graph.graph.initializer if each.dims[1:2] == [1]}
+    tensors: set[str] = set()
+    for node in reversed(graph.graph.node):
+        depthwise = any(each.name == "group" and each.i > 1 for each in node.attribute)
+        if node.op_type == "Conv" and node.input[1] in narrow and not depthwise:
+            tensors.add(node.input[0])
+        elif tensors.intersection(node.output):
+            tensors.update(node.input)
+    return tensors
+
+
 def feature_nodes(graph: onnx.ModelProto) -> list[onnx.NodeProto]:
-    features = image_dependent(graph) - geometry_tensors(graph)
+    """Those that may run at a lower precision."""
+    features = image_dependent(graph) - geometry_tensors(graph) - _inner_stereo_tensors(graph)
     return [node for node in graph.graph.node if node.output[0] in features]

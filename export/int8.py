@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx
 
-from edgestereo.export.dataflow import image_dependent
+from edgestereo.export.dataflow import feature_nodes
 from edgestereo.export.graphs import Arrays
 
 # Narrower layers cost little, and read or write pixels and disparity themselves.
@@ -19,13 +19,11 @@ _KEPT_PERCENT = 99.99
 
 def quantisable_convolutions(graph: onnx.ModelProto) -> list[str]:
     shapes = {each.name: each.dims for each in graph.graph.initializer}
-    live = image_dependent(graph)
     # 1x1 layers are bound by memory: quantising them too doubled the error, and saved no time.
     return [
         node.name
-        for node in graph.graph.node
+        for node in feature_nodes(graph)
         if node.op_type == "Conv"
-        and node.input[0] in live
         and min(shapes[node.input[1]][:2]) >= _MIN_CHANNELS
         and shapes[node.input[1]][2] > 1
     ]

@@ -18,6 +18,13 @@ RELATIVE_TOLERANCE = {"fp32": 0.001, "fp16": 0.02, "bf16": 0.1, "int8": 0.25}
 _REMEDY = "Use a higher precision, or accept the gap with `edgestereo export --tolerance-px`."
 
 
+def _check_finite(gap: tuple[float, ...], subject: str) -> None:
+    if not np.isfinite(gap).all():
+        raise ModelError(
+            f"{subject} gives values that are not finite. Use fp32, or another checkpoint."
+        )
+
+
 class Gap(NamedTuple):
     mean_px: float
     p99_px: float
@@ -27,10 +34,7 @@ class Gap(NamedTuple):
         return f"{self.mean_px:.2g} px on average, {self.p99_px:.2g} px at the 99th percentile"
 
     def check(self, tolerance_px: float, subject: str) -> "Gap":
-        if not np.isfinite(self).all():
-            raise ModelError(
-                f"{subject} gives values that are not finite. Use fp32, or another checkpoint."
-            )
+        _check_finite(self, subject)
         if self.mean_px > tolerance_px:
             raise ModelError(
                 f"{subject} is off by {self}; the tolerance is {tolerance_px:g} px on average. "
@@ -51,7 +55,8 @@ class DescriptorGap(NamedTuple):
         return f"{self.relative:.2g} of the descriptor's length"
 
     def check(self, tolerance: float, subject: str) -> "DescriptorGap":
-        if not self.relative <= tolerance:
+        _check_finite(self, subject)
+        if self.relative > tolerance:
             raise ModelError(
                 f"{subject} is off by {self}; the tolerance is {tolerance:g}. {_REMEDY}"
             )

@@ -8,13 +8,19 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx import TensorProto
 
 from edgestereo import DepthEstimator, InputError, ModelError
 from edgestereo.data.clips import ProceduralClips
 from edgestereo.data.sample import StereoSample
 from edgestereo.export.conversion import ExportOptions, convert
 from edgestereo.export.engine import build_engine
+from edgestereo.export.graphs import element_types, plain_runner
+from edgestereo.export.half import emulate_half
+from edgestereo.export.int8 import quantisable_convolutions
 from edgestereo.export.opening import open_model, pretrained_model
+from edgestereo.export.parity import RELATIVE_TOLERANCE, measure_gap
+from edgestereo.export.samples import parity_samples
 from edgestereo.export.torch_models import DescriberModel
 from edgestereo.formats.arrays import Size
 from edgestereo.network.checkpoint import load_any_checkpoint
@@ -235,3 +241,18 @@ def test_tensorrt_builds_it(imagenet, monkeypatch, name, folded, precision):
     graph = convert(model, ExportOptions(precision)).graph
     assert any(len(each.dims) == 5 for each in graph.graph.initializer) != folded
     assert len(build_engine(graph.SerializeToString()).plan) > 1_000_000
+
+
+@pytest.mark.slow
+def test_a_lower_precision_leaves_a_descriptors_stereo_network_alone(imagenet):
+    spec = PRETRAINED["resnet18-3d-d"].model_copy(update={"size": Size(160, 90)})
+    model = pretrained_model("resnet18-3d-d", spec)
+    graph = convert(model, ExportOptions("fp16")).graph
+    types = element_types(graph)
+    for node in graph.graph.node:
+        if node.op_type == "Conv":
+            assert (types[node.output[0]] == TensorProto.FLOAT) == ("stereo" in node.name)
+    assert not any("stereo" in name for name in quantisable_convolutions(model.traced))
+    halved, exact = plain_runner(emulate_half(graph)), plain_runner(model.traced)
+    for inputs in parity_samples(spec.size, 8):
+        assert measure_gap(halved, exact, [inputs]).relative < RELATIVE_TOLERANCE["fp16"]
