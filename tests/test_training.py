@@ -11,6 +11,8 @@ from filelock import FileLock
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from edgestereo import InputError, ModelError
+from edgestereo.data.margins import with_margins
+from edgestereo.data.sample import StereoSample
 from edgestereo.data.scenes import ProceduralScenes
 from edgestereo.data.textures import PHOTOGRAPHS
 from edgestereo.formats.arrays import Size
@@ -18,7 +20,7 @@ from edgestereo.network.checkpoint import load_checkpoint
 from edgestereo.network.volume import MatchLogits
 from edgestereo.training import loop
 from edgestereo.training.batches import stream_batches
-from edgestereo.training.losses import disparity_loss, matching_loss, sequence_loss
+from edgestereo.training.losses import disparity_loss, matching_loss, sequence_loss, widely_hidden
 from edgestereo.training.optimizers import learning_rate_at, orthogonalised
 from edgestereo.training.ranks import Ranks
 from edgestereo.training.recipe import BUNDLED_RECIPES, OptimizerRecipe, load_recipe
@@ -112,6 +114,29 @@ def test_reading_too_far_costs_more():
     )
     assert (float(exact), float(near)) == pytest.approx((0, np.log(10)))
     assert float(far) == pytest.approx(np.log(10) + 1.5 * np.log(5))
+
+
+@pytest.mark.parametrize(("step_px", "columns"), [(50, range(70, 120)), (20, range(0))])
+def test_only_a_wide_shadow_of_a_nearer_object_counts_as_hidden(step_px, columns):
+    truth_px = torch.full((1, 1, 1, 200), 5.0)
+    truth_px[..., 120:180] += step_px
+    truth_px[..., 190:] = torch.nan
+    found = widely_hidden(truth_px).flatten().nonzero().flatten().tolist()
+    # The two columns that graze the object's edge may count as seen.
+    assert set(columns[2:]) <= set(found) <= set(columns)
+
+
+def test_margins_hide_the_truth_of_what_they_cover_and_change_nothing_else():
+    view = np.random.default_rng(0).integers(1, 256, (64, 96, 3), np.uint8)
+    sample = StereoSample(view, view, np.full((64, 96), 3, np.float32))
+    framed = [with_margins(np.random.default_rng(seed), sample) for seed in range(100)]
+    for each in framed:
+        known = np.isfinite(each.disparity_px)
+        assert (each.left.dtype, each.disparity_px.dtype) == (np.uint8, np.float32)
+        assert np.array_equal(each.left[known], view[known])
+        assert known[28:36, 28:68].all()
+    assert 15 < sum(np.isnan(each.disparity_px).any() for each in framed) < 45
+    assert any((each.right == 0).any() for each in framed)
 
 
 def test_the_matching_loss_splits_between_the_two_nearest_levels():
