@@ -319,12 +319,11 @@ def test_fine_tuning_a_bundled_model_names_and_skips_a_corrupt_pair(tmp_path):
 
 @pytest.mark.slow
 def test_two_ranks_train_as_one_process_does(recipe_path, tmp_path):
-    # With fixed statistics and equal weights, the mean of two half batches is the whole batch.
+    # With fixed statistics, two half batches are the whole one, however unevenly they have truth.
     recipe_path.write_text(
         f"architecture = {toml(TINY_ARCHITECTURE)}\nsteps = 4\nfreeze_batch_norm_at = 0\n"
-        "validations = 1\nvalidation_scenes = 1\n"
-        "phases = [{width = 64, height = 64, max_disparity_px = 32, too_near_share = 0}]\n"
-        "loss = {coarse_matching = 0, fine_matching = 0}"
+        "validations = 1\nvalidation_scenes = 1\nprecision = 'fp32'\n"
+        "phases = [{width = 64, height = 64, max_disparity_px = 32, too_near_share = 0.5}]"
     )
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     launch += [
@@ -344,6 +343,6 @@ def test_two_ranks_train_as_one_process_does(recipe_path, tmp_path):
     train(recipe, tmp_path / "one", device="cpu")
     first = torch.cat([each.flatten() for each in StereoLesson(recipe).network.parameters()])
     moved = (weights(tmp_path / "one") - first).norm()
-    assert (weights(tmp_path / "one") - weights(tmp_path / "two")).norm() < 0.1 * moved
+    assert (weights(tmp_path / "one") - weights(tmp_path / "two")).norm() < 0.03 * moved
     with pytest.raises(InputError, match="does not divide"):
         Ranks(torch.device("cpu"), 0, 3).share_of(0, 4)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from edgestereo.network.model import Trace
 from edgestereo.network.volume import MatchLogits
+from edgestereo.training.ranks import mean_over_ranks
 from edgestereo.training.recipe import LossRecipe
 
 # Confidence is taught to be 1 for an error up to the first, and 0 from the second.
@@ -36,7 +37,8 @@ def cell_samples(full: Tensor, stride: int) -> Tensor:
 
 
 def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
-    return (values * weights).sum() / weights.sum().clamp(min=1)
+    # DDP averages the ranks' gradients, and one rank may have far fewer pixels with truth.
+    return (values * weights).sum() / mean_over_ranks(weights.sum()).clamp(min=1)
 
 
 def disparity_loss(estimate_px: Tensor, truth_px: Tensor, usable: Tensor, too_far: float) -> Tensor:

@@ -21,6 +21,15 @@ def is_first_rank() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
+def mean_over_ranks(value: torch.Tensor) -> torch.Tensor:
+    """Every rank must call it, in the same order. No gradient passes."""
+    if not (dist.is_available() and dist.is_initialized()):
+        return value
+    total = value.detach().clone()
+    dist.all_reduce(total)
+    return total / dist.get_world_size()
+
+
 @dataclass(frozen=True)
 class Ranks:
     device: torch.device
