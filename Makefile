@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # A Jetson's OpenCV and TensorRT are the system's.
 VENV_FLAGS := $(if $(wildcard /etc/nv_tegra_release),--system-site-packages)
 
-.PHONY: demo test test-slow test-gpu bench-gpu lint format locks results
+.PHONY: demo test test-slow test-gpu bench-gpu lint format locks results pictures
 
 demo: $(VENV)/.demo
 	$(BIN)/edgestereo demo
@@ -38,6 +38,9 @@ locks: $(VENV)/.dev
 results: $(VENV)/.dev
 	$(BIN)/edgestereo bench report $(sort $(wildcard bench/results/*.json)) \
 		-o docs/results.md -o docs/images/results.png
+
+pictures: $(VENV)/.dev
+	$(BIN)/python docs/images/draw.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV_FLAGS) $(VENV)
