@@ -85,6 +85,7 @@ def test_a_recording_is_continued_and_never_overwritten_or_mixed(video, tmp_path
     succeed("live", *options)
     assert len(recorded(tmp_path / "out", "disparity")) == 4
     assert "another content" in fail("live", *options, *RIG)
+    assert "another swap" in fail("live", *options, "--swap")
     assert "holds other files" in fail("live", video, *QUICK, "--record", tmp_path)
 
 
@@ -203,3 +204,4 @@ def test_capture_saves_pairs_without_loss_that_live_replays_with_their_times(
     assert np.array_equal(recorded(out, "right")[1], FRAMES[0][:, 192:])
     with estimator.stream(out) as stream:
         assert [each.timestamp_ns for each in stream] == [0, 2 * 10**8]
+    assert "another swap" in fail("capture", video, "--swap", "-o", out)

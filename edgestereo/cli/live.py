@@ -86,7 +86,8 @@ def command(
         held.enter_context(estimator)
         recorder = publisher = None
         if record:
-            recorder = Recorder(record, keep, estimator.card.name, record_max_mb)
+            name, swap = estimator.card.name, reading["swap"]
+            recorder = Recorder(record, keep, name, record_max_mb, swap=swap)
             held.enter_context(closing(recorder))
         if ros["ros"]:
             publisher = RosOutput(keep, ros["ros_namespace"], reliable=ros["ros_qos"] == "reliable")

@@ -25,6 +25,7 @@ class RecordingCard(Record):
     format_version: Literal[1] = 1
     content: Literal["depth", "disparity", "pairs"]
     size: Size
+    swap: bool = False  # whether the source's first view was taken as the right one
     steps_per_unit: int | None = None  # of a PNG, in a metre or a pixel
     model: str | None = None
     kept: dict[str, float | None] | None = None

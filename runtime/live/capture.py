@@ -88,7 +88,8 @@ class Capture:
             found, refusal = self.picker.judge(left, right)
             wanted, self._advice = not refusal, refusal or ""
         if wanted:
-            self.recording.describe(RecordingCard(content="pairs", size=size_of(left)))
+            card = RecordingCard(content="pairs", size=size_of(left), swap=self._swap)
+            self.recording.describe(card)
             files = {"left": encode_png(views[0]), "right": encode_png(views[1])}
             self.recording.add(pair.timestamp_ns, files)
             self._saved_ns = pair.timestamp_ns

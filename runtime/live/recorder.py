@@ -16,8 +16,10 @@ _DISPARITY_STEPS_PER_PX = 16
 
 
 class Recorder:
-    def __init__(self, folder: Path, keep: DepthFilter, model: str, max_mb: float | None) -> None:
-        self._keep, self._model = keep, model
+    def __init__(
+        self, folder: Path, keep: DepthFilter, model: str, max_mb: float | None, *, swap: bool
+    ) -> None:
+        self._keep, self._model, self._swap = keep, model, swap
         self.recording = Recording(folder, max_mb)
         self._described: object = None
 
@@ -27,7 +29,12 @@ class Recorder:
         steps = _DEPTH_STEPS_PER_M if rig else _DISPARITY_STEPS_PER_PX
         if self._described != (rig, size):
             card = RecordingCard(
-                content=kind, size=size, steps_per_unit=steps, model=self._model, kept=vars(keep)
+                content=kind,
+                size=size,
+                swap=self._swap,
+                steps_per_unit=steps,
+                model=self._model,
+                kept=vars(keep),
             )
             self.recording.describe(card, encode_rig(rig, ".yaml") if rig else None)
             self._described = rig, size
