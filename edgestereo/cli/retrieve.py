@@ -37,12 +37,7 @@ log = logging.getLogger(__name__)
 _FIRST_DATE_S = 10**8
 
 _index_option = click.option("--index", "folder", type=PATH, required=True, help="Its folder.")
-_model_options = together(
-    click.option(
-        "--model",
-        help=f"A file, or one of {', '.join(PRETRAINED)}. [default: the index's; for a new one, "
-        f"{DEFAULT_MODEL}]",
-    ),
+_backend_options = together(
     click.option("--backend", type=choice("auto", *BACKENDS), default="auto"),
     click.option(
         "--precision", type=choice(*get_args(Precision)), help="[default: the back end's]"
@@ -59,7 +54,12 @@ def command() -> None:
 @click.argument("folders", metavar="DIR...", type=PATH, nargs=-1, required=True)
 @click.option("-o", "--output", type=PATH, required=True, help="The index: a folder.")
 @click.option("--fields", type=PATH, help="A CSV file: name, timestamp_s, and your own columns.")
-@_model_options
+@click.option(
+    "--model",
+    help=f"A file, or one of {', '.join(PRETRAINED)}. [default: the index's; for a new one, "
+    f"{DEFAULT_MODEL}]",
+)
+@_backend_options
 @json_option
 def index(
     folders: tuple[Path, ...], output: Path, fields: Path | None, as_json: bool, **options: Any
@@ -127,7 +127,8 @@ def remove(names: tuple[str, ...], folder: Path, as_json: bool) -> None:
 @click.option("--exclude-within-s", type=float, help="Leave out pairs so near in time.")
 @click.option("--timestamp-s", type=float, help="The query's time. [default: its file's]")
 @click.option("--sheet", type=PATH, help="Write a contact sheet, as a .png file.")
-@_model_options
+@click.option("--model", help="Another form of the index's own model, such as an engine.")
+@_backend_options
 @json_option
 def query(
     left: Path,
