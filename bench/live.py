@@ -16,7 +16,7 @@ import numpy as np
 
 from edgestereo.bench.mjpeg import MjpegCamera, read_counter
 from edgestereo.bench.worker import time_calls
-from edgestereo.export.samples import parity_samples
+from edgestereo.export.samples import scene_samples
 from edgestereo.formats.arrays import Image, Size, parse_size
 from edgestereo.runtime.estimator import DepthEstimator
 
@@ -28,7 +28,7 @@ _MIN_THROUGHPUT, _MAX_LATENCY, _MAX_DRIFT, _MAX_GROWTH = 0.85, 3, 1.25, 1.02
 
 def _frames(size: Size) -> list[Image]:
     return [
-        np.hstack([each["left"][0], each["right"][0]]) for each in parity_samples(size, _DISTINCT)
+        np.hstack([each["left"][0], each["right"][0]]) for each in scene_samples(size, _DISTINCT)
     ]
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from edgestereo.bench.worker import peak_memory_mb, time_calls
 from edgestereo.data.benchmarks import find_benchmarks
 from edgestereo.export.opening import open_model, pretrained_model
-from edgestereo.export.samples import parity_samples
+from edgestereo.export.samples import scene_samples
 from edgestereo.export.torch_models import DescriberModel
 from edgestereo.formats.arrays import Array
 from edgestereo.formats.cache import scratch_cache
@@ -84,7 +84,7 @@ def folding_figures(name: str = "resnet50-3d") -> dict[str, float]:
     folded = pretrained_model(name, PRETRAINED[name])
     whole = DescriberModel(Path(name), folded.source, "unfolded", folded=False)
     size, figures = folded.descriptor_spec.size, {}
-    inputs = next(parity_samples(size, 1))
+    inputs = next(scene_samples(size, 1))
     for label, model in {"3d": whole, "folded": folded}.items():
         run = partial(OnnxCpuBackend(Job(model, size, "fp32")).run, inputs)
         figures[f"{label}_mb"] = model.graph().ByteSize() / 1e6

@@ -18,7 +18,7 @@ from edgestereo.bench.records import Figures, Latency, Method, Results, Row
 from edgestereo.bench.sensors import summarise
 from edgestereo.bench.worker import WARM_UP_S, Reply, Task, Timings
 from edgestereo.data.benchmarks import find_benchmarks
-from edgestereo.export.samples import parity_samples
+from edgestereo.export.samples import scene_samples
 from edgestereo.formats.arrays import Size
 from edgestereo.runtime.machine import describe_machine, installed_version
 from edgestereo.weights import BUNDLED_MODELS
@@ -84,7 +84,7 @@ def _fills_a_cache(case: Case) -> bool:
 def _frames_path(size: Size, folder: Path) -> Path:
     path = folder / f"{size}.npy"
     if not path.exists():
-        pairs = parity_samples(size, _DISTINCT_FRAMES)
+        pairs = scene_samples(size, _DISTINCT_FRAMES)
         np.save(path, [np.concatenate([each["left"], each["right"]]) for each in pairs])
     return path
 

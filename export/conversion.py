@@ -86,7 +86,7 @@ def convert(model: Model, options: ExportOptions) -> Converted:
         graph = rewrite(graph, calibration_samples(cut, count, options.calibration_pairs))
     graph = fix_size(graph, size) if size != model.card.size and size else copy.deepcopy(graph)
     check_graph(graph, f"{model.name} in {precision}")
-    samples = parity_samples(size or PARITY_SIZE, _PARITY_PAIRS)
+    samples = parity_samples(size or PARITY_SIZE, _PARITY_PAIRS, model.card.task)
     gap = measure_gap(plain_runner(emulate_half(graph)), reference_runner(model), samples)
     gap.check(options.tolerance_px or model.tolerance(precision), f"{model.name} in {precision}")
     return Converted(

@@ -50,7 +50,7 @@ class TorchModel(Model):
     @cached_property
     def _graph(self) -> onnx.ModelProto:
         def make() -> bytes:
-            samples = parity_samples(self.card.size or PARITY_SIZE, 1)
+            samples = parity_samples(self.card.size or PARITY_SIZE, 1, self.card.task)
             gap = measure_gap(plain_runner(self.traced), self.module().run, samples)
             gap.check(self.tolerance("fp32"), f"The ONNX graph of {self.name}")
             return bytes(self.traced.SerializeToString())

@@ -60,7 +60,7 @@ def make_engine(
             f"TensorRT cannot load the engine that it built: {cause}. Free GPU memory, and retry."
         ) from cause
     try:
-        samples = parity_samples(sizes.usual, _PARITY_PAIRS)
+        samples = parity_samples(sizes.usual, _PARITY_PAIRS, model.card.task)
         gap = measure_gap(engine.run, reference_runner(model), samples)
     finally:
         engine.close()

@@ -6,12 +6,14 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 from edgestereo import DepthEstimator, ModelError
+from edgestereo.export.conversion import ExportOptions, convert
 from edgestereo.export.dataflow import geometry_tensors
 from edgestereo.export.graphs import element_types, plain_runner
 from edgestereo.export.half import emulate_half, to_half
 from edgestereo.export.opening import open_model
-from edgestereo.export.parity import measure_gap
+from edgestereo.export.parity import TOLERANCE_PX, measure_gap
 from edgestereo.export.samples import PARITY_SIZE, as_inputs, parity_samples
+from edgestereo.formats.arrays import Size
 from edgestereo.formats.card import encode_onnx, read_onnx
 from edgestereo.network.presets import PRESETS
 from edgestereo.weights import BUNDLED_MODELS, bundled_path
@@ -91,6 +93,12 @@ def test_fp16_halves_the_convolutions_and_never_the_geometry(tmp_path):
     assert np.mean(far_px[far_px > 128] % 0.125 == 0) < 0.01
     with pytest.raises(ModelError, match="already fp16"):
         DepthEstimator(path, precision="int8")
+
+
+@pytest.mark.parametrize("size", [Size(128, 64), Size(480, 270), Size(640, 480)])
+def test_a_sound_export_is_far_inside_its_tolerance_at_any_size(size):
+    gap = convert(open_model("zero-rt"), ExportOptions("fp16", size)).gap
+    assert gap.mean_px < TOLERANCE_PX["fp16"] / 10
 
 
 def test_what_would_overflow_stays_fp32(tiny_onnx):

@@ -20,7 +20,7 @@ from edgestereo.export.half import emulate_half
 from edgestereo.export.int8 import quantisable_convolutions
 from edgestereo.export.opening import open_model, pretrained_model
 from edgestereo.export.parity import RELATIVE_TOLERANCE, measure_gap
-from edgestereo.export.samples import parity_samples
+from edgestereo.export.samples import scene_samples
 from edgestereo.export.torch_models import DescriberModel
 from edgestereo.formats.arrays import Size
 from edgestereo.network.checkpoint import load_any_checkpoint
@@ -254,5 +254,5 @@ def test_a_lower_precision_leaves_a_descriptors_stereo_network_alone(imagenet):
             assert (types[node.output[0]] == TensorProto.FLOAT) == ("stereo" in node.name)
     assert not any("stereo" in name for name in quantisable_convolutions(model.traced))
     halved, exact = plain_runner(emulate_half(graph)), plain_runner(model.traced)
-    for inputs in parity_samples(spec.size, 8):
+    for inputs in scene_samples(spec.size, 8):
         assert measure_gap(halved, exact, [inputs]).relative < RELATIVE_TOLERANCE["fp16"]

@@ -5,7 +5,7 @@ import timeit
 from contextlib import closing
 
 from edgestereo.errors import InputError
-from edgestereo.export.samples import parity_samples
+from edgestereo.export.samples import scene_samples
 from edgestereo.export.torch_models import UntrainedModel
 from edgestereo.formats.arrays import Size
 from edgestereo.network.memory import check_memory
@@ -43,7 +43,7 @@ def measure_latency_ms(spec: ArchitectureSpec, timing: Timing) -> float:
     model, size = UntrainedModel("a candidate", spec, hasty=True), padded_size(timing.size)
     check_memory(spec, size, model.name)
     kind, precision = choose_backend(model, timing.backend, timing.precision)
-    inputs = next(parity_samples(size, 1))
+    inputs = next(scene_samples(size, 1))
     seconds: list[float] = []
     with closing(kind(Job(model, size, precision))) as backend:
         backend.run(inputs)
