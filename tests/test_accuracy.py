@@ -19,8 +19,8 @@ from edgestereo.formats.arrays import size_of
 from edgestereo.formats.card import encode_onnx
 from edgestereo.weights import BUNDLED_MODELS
 
-# EPE and bad rate, a tenth above what the weights give.
-MOTORCYCLE_LIMITS = {"zero": (1.42, 7.3), "zero-rt": (1.5, 8.2)}
+# EPE and bad rate, at most a tenth above what the weights give.
+MOTORCYCLE_LIMITS = {"zero": (1.37, 7.3), "zero-rt": (1.43, 7.6)}
 SGBM_SCORES = {
     "KITTI 2015": (1.34, 6.40),
     "KITTI 2012": (1.58, 5.68),

@@ -130,7 +130,7 @@ def test_shifts_over_the_whole_range_come_back(model):
     with on_cpu(model) as estimator:
         for shift_px in (0, 3, 45, 101, 180):
             found_px = estimator.estimate(*shifted_pair(shift_px, 512, 96)).disparity_px
-            assert np.median(found_px[:, shift_px:]) == pytest.approx(shift_px, abs=0.5)
+            assert np.median(found_px[:, shift_px:]) == pytest.approx(shift_px, abs=0.25)
 
 
 def test_a_wide_frame_keeps_a_range_of_15_percent(estimator):
