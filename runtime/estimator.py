@@ -43,6 +43,7 @@ class DepthEstimator:
         min_depth_m: The same wish, as the nearest depth. It needs a rig.
         iters: GRU iterations. Changing a bundled model's needs the `train` extra.
         bit_depth: The bits in use in uint16 views. By default, each pair's brightest pixel tells.
+        level_rows: Measure and remove a vertical offset of up to 4 px, in each pair.
         compiled: Run `torch.compile` first, on a PyTorch back end.
         progress: Called with (phase, steps done, steps in all) while an engine is built.
 
@@ -61,6 +62,7 @@ class DepthEstimator:
         min_depth_m: float | None = None,
         iters: int | None = None,
         bit_depth: int | None = None,
+        level_rows: bool = False,
         compiled: bool = False,
         progress: BuildProgress | None = None,
     ) -> None:
@@ -74,6 +76,7 @@ class DepthEstimator:
             None if size is None else parse_size(size),
             positive(max_disparity, "largest disparity"),
             positive(min_depth_m, "nearest depth"),
+            level_rows,
         )
         if self._preparer.size:
             check_size_fits(self._model, self._preparer.size)
@@ -105,7 +108,7 @@ class DepthEstimator:
         return self._infer(self._prepare(left, right, None, None, rectified=rectified))
 
     def check_alignment(self, left: Array, right: Array, *, rectified: bool = False) -> str | None:
-        """A warning, if the views look swapped or unrectified as the network would get them."""
+        """A warning, if the views look swapped or misaligned as the network would get them."""
         return find_misalignment(*self._prepare(left, right, None, None, rectified=rectified).views)
 
     def stream(
@@ -177,6 +180,8 @@ class DepthEstimator:
         frame, other = (Size(view.shape[2], view.shape[1]) for view in views.values())
         if frame != other:
             raise InputError(f"The views are {frame} and {other}. Give two of one size.")
+        if self._preparer.level_rows:
+            raise InputError("Views on the device are not levelled. Leave level_rows out.")
         check_size_fits(self._model, check_size(frame, "The left view"))
         framing = self._preparer.framing(frame, self._rig and self._rig.for_frame(frame))
         if framing.inner != frame:

@@ -10,6 +10,7 @@ from edgestereo.errors import InputError
 from edgestereo.export.models import Model
 from edgestereo.formats.arrays import Array, Image, Mask, Size, size_of
 from edgestereo.formats.pixels import to_rgb_pair
+from edgestereo.geometry.levelling import levelled
 from edgestereo.geometry.rectification import rectifier
 from edgestereo.geometry.rig import Rig
 from edgestereo.runtime.framing import Framing, plan_framing
@@ -31,6 +32,7 @@ class Preparer:
     size: Size | None
     max_disparity_px: float | None
     min_depth_m: float | None
+    level_rows: bool
 
     def framing(self, frame: Size, rig: Rig | None) -> Framing:
         wanted_px = self.max_disparity_px or 0.0
@@ -55,6 +57,8 @@ class Preparer:
             first, second = map(framing.shrunk, views)
             # A camera may write its next frame into the same buffer.
             kept = views[0].copy() if np.may_share_memory(views[0], left) else views[0]
+        if self.level_rows:
+            second = levelled(first, second)
         inputs = {"left": framing.to_network(first), "right": framing.to_network(second)}
         return Prepared(framing, (first, second), inputs, kept, rig and rig.rectified(), seen)
 

@@ -53,8 +53,8 @@ def half_a_row_lower(left, right):
 
 
 @cache
-def model_scores(data, model, fault=lambda *views: views):
-    with DepthEstimator(model, backend="onnxruntime") as estimator:
+def model_scores(data, model, fault=lambda *views: views, **options):
+    with DepthEstimator(model, backend="onnxruntime", **options) as estimator:
 
         def method(sample, scene):
             left, right = fault(sample.left, sample.right)
@@ -117,6 +117,14 @@ def test_keeping_the_confident_pixels_halves_the_bad_rate(data, model):
 @pytest.mark.parametrize("model", BUNDLED_MODELS)
 def test_a_cameras_fault_adds_at_most_a_fifth_to_the_bad_rate(data, model, fault):
     for name, found in model_scores(data, model, fault).items():
+        clean = model_scores(data, model)[name]
+        assert found.headline.bad_percent <= 1.2 * clean.headline.bad_percent, name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", BUNDLED_MODELS)
+def test_levelling_takes_back_what_half_a_row_costs(data, model):
+    for name, found in model_scores(data, model, half_a_row_lower, level_rows=True).items():
         clean = model_scores(data, model)[name]
         assert found.headline.bad_percent <= 1.2 * clean.headline.bad_percent, name
 

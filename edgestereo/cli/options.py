@@ -91,6 +91,7 @@ model_options = together(
     click.option("--max-disparity", type=float, help="Measure disparities up to this many px."),
     click.option("--min-depth-m", type=float, help="Measure as near as this, and no nearer."),
     iters_option,
+    click.option("--level-rows", is_flag=True, help="Remove a small vertical offset in each pair."),
     click.option("--compiled", is_flag=True, help="Use torch.compile, on a PyTorch back end."),
 )
 filter_options = together(

@@ -5,10 +5,13 @@ import numpy as np
 
 from edgestereo.formats.arrays import Array, Image, size_of
 from edgestereo.formats.pixels import to_grey
+from edgestereo.geometry.levelling import row_offset_px
 
 _WIDTH_PX, _ALIGNED_SHARE = 640, 0.2
 _MIN_MATCHES, _MAX_DISTANCE_RATIO = 20, 0.7
 _MAX_ROW_ERROR_PX, _MIN_SHIFT_PX, _SWAPPED_SHARE = 1.5, 1.0, 0.7
+# KITTI's own pairs are off by up to half a row.
+_MAX_ROW_OFFSET_PX = 0.75
 
 
 def matched_points(left: Image, right: Image) -> tuple[Array, Array]:
@@ -65,8 +68,13 @@ def find_misalignment(left: Image, right: Image) -> str | None:
         return (
             f"The views look unrectified: points are {row_error_px / scale:.0f} px apart "
             "vertically. Give the cameras' calibration, and check that the views are not swapped "
-            "or rectified twice."
+            "or rectified twice. For a few pixels, --level-rows may be enough."
         )
     if np.mean(shifts_px < -_MIN_SHIFT_PX) > _SWAPPED_SHARE:
         return "The views look swapped. Give the left camera's view first, or add --swap."
+    if abs(offset_px := row_offset_px(left, right) or 0) > _MAX_ROW_OFFSET_PX:
+        return (
+            f"The right view is {abs(offset_px):.1f} px too {'low' if offset_px > 0 else 'high'} "
+            "for the network. Calibrate the cameras again, or add --level-rows."
+        )
     return None
