@@ -51,7 +51,7 @@ def _slopes(patches: Array) -> Array:
     """(N, 2, pixels): along rows and down columns, inside each patch's rim."""
     across = patches[:, 1:-1, 2:] - patches[:, 1:-1, :-2]
     down = patches[:, 2:, 1:-1] - patches[:, :-2, 1:-1]
-    return np.stack([across, down], 1).reshape(len(patches), 2, -1) / 2
+    return np.asarray(np.stack([across, down], 1).reshape(len(patches), 2, -1) / 2)
 
 
 def _corners(half: Array) -> Array:
