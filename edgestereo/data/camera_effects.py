@@ -8,6 +8,7 @@ from edgestereo.data.textures import log_uniform, smooth_noise
 from edgestereo.formats.arrays import Array, Image, size_of
 
 _MAX_ROW_OFFSET_PX = 1.0
+_VIGNETTE_CHANCE, _JPEG_CHANCE = 0.3, 0.12
 
 
 def photograph_pair(rng: Generator, left: Array, right: Array) -> tuple[Image, Image]:
@@ -36,6 +37,27 @@ def photograph_pair(rng: Generator, left: Array, right: Array) -> tuple[Image, I
         return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB) if grey else pixels
 
     return photograph(left), photograph(right)
+
+
+def with_fixed_marks(rng: Generator, left: Image, right: Image) -> tuple[Image, Image]:
+    """Dark corners and JPEG blocks. They lie alike in both views, so they match at 0 px."""
+    if rng.random() < _VIGNETTE_CHANCE:
+        size = size_of(left)
+        # A crop is part of a frame, whose centre may lie outside it.
+        column, row = rng.uniform(-0.5, 1.5, 2) * size
+        radius_px = np.hypot(np.arange(size.width) - column, np.arange(size.height)[:, None] - row)
+        gain = 1 / (1 + (radius_px / rng.uniform(250, 700)) ** 2)
+        gain = (gain / gain.max()).astype(np.float32)[..., None]
+        left, right = cv2.convertScaleAbs(left * gain), cv2.convertScaleAbs(right * gain)
+    if rng.random() < _JPEG_CHANCE:
+        quality = int(rng.integers(55, 96))
+        left, right = _through_jpeg(left, quality), _through_jpeg(right, quality)
+    return left, right
+
+
+def _through_jpeg(view: Image, quality: int) -> Image:
+    _, encoded = cv2.imencode(".jpg", view[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, quality])
+    return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR))[..., ::-1].copy()
 
 
 def _offset_rows(rng: Generator, colours: Array) -> Array:

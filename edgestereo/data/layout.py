@@ -12,6 +12,7 @@ from edgestereo.formats.arrays import Array, FloatMap, Size, size_of
 
 _SMALLEST_NEAREST_PX = 7
 _FARTHEST_PX = 0.05
+_PLAIN_WALL_CHANCE = 0.3
 
 
 class Layout:
@@ -67,7 +68,7 @@ class Layout:
             return Surface(-self._margin_px, 0, (sky + clouds).astype(np.float32), Plane(far_px))
         slopes = rng.normal(0, log_uniform(rng, 0.005, 0.1), 2)
         plane = self._plane(size, self._far_px + _FARTHEST_PX, *slopes)
-        colours = self._painter.paint(rng, size)
+        colours = self._wall_colours()
         relief_px = self._relief(size, self._far_px)
         return Surface(-self._margin_px, 0, colours, plane, relief_px=relief_px)
 
@@ -82,7 +83,7 @@ class Layout:
         # Texture shrinks towards the horizon, as on real ground.
         growth = rng.uniform(0, 2.5) / size.height
         warp = np.array([[2, 0, -size.width], [0, 2 + growth * size.height, 0], [0, growth, 1]])
-        colours = self._painter.paint(rng, size, warp if rng.random() < 0.7 else None)
+        colours = self._wall_colours(warp if rng.random() < 0.7 else None)
         gloss = self._reflection(colours, self._far_px) if rng.random() < 0.08 else None
         return Surface(-self._margin_px, 0, colours, self._ground, reflection=gloss)
 
@@ -95,7 +96,11 @@ class Layout:
             if rng.random() < 0.5
             else Plane(self._far_px - slope * (size.width - span_px), slope)
         )
-        return Surface(-self._margin_px, 0, self._painter.paint(rng, size), plane)
+        return Surface(-self._margin_px, 0, self._wall_colours(), plane)
+
+    def _wall_colours(self, warp: Array | None = None) -> Array:
+        plain = self._rng.random() < _PLAIN_WALL_CHANCE
+        return self._painter.paint(self._rng, self._wide, warp, plain=plain)
 
     def _thing(self, disparity_px: float, previous: Surface) -> list[Surface]:
         chance = self._rng.random()

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from edgestereo.data.augmentation import augment
+from edgestereo.data.camera_effects import with_fixed_marks
 from edgestereo.data.margins import with_margins
 from edgestereo.data.sample import StereoSample
 from edgestereo.data.scenes import ProceduralScenes
@@ -37,7 +38,9 @@ class Mixture:
         rng = np.random.default_rng([self._seed, index, 2])
         source = self._sources[rng.choice(len(self._sources), p=self._chances)]
         if isinstance(source, ProceduralScenes):
-            return with_margins(rng, source[index])
+            scene = source[index]
+            views = with_fixed_marks(rng, scene.left, scene.right)
+            return with_margins(rng, StereoSample(*views, scene.disparity_px))
         return augment(rng, draw_readable(rng, source.names, source.read, skipped), self._crop)
 
 
