@@ -11,6 +11,7 @@ from filelock import FileLock
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from edgestereo import InputError, ModelError
+from edgestereo.data.camera_effects import with_fixed_marks
 from edgestereo.data.margins import with_margins
 from edgestereo.data.sample import StereoSample
 from edgestereo.data.scenes import ProceduralScenes
@@ -20,7 +21,13 @@ from edgestereo.network.checkpoint import load_checkpoint
 from edgestereo.network.volume import MatchLogits
 from edgestereo.training import loop
 from edgestereo.training.batches import stream_batches
-from edgestereo.training.losses import disparity_loss, matching_loss, sequence_loss, widely_hidden
+from edgestereo.training.losses import (
+    disparity_loss,
+    matching_loss,
+    sequence_loss,
+    too_far_costs,
+    widely_hidden,
+)
 from edgestereo.training.optimizers import learning_rate_at, orthogonalised
 from edgestereo.training.ranks import Ranks
 from edgestereo.training.recipe import BUNDLED_RECIPES, OptimizerRecipe, load_recipe
@@ -109,8 +116,9 @@ def test_scenes_depend_on_seed_and_index_alone_and_keep_to_their_range():
 
 def test_reading_too_far_costs_more():
     truth_px = torch.full((1, 1, 4, 4), 30.0)
+    costs = torch.full_like(truth_px, 2.5)
     far, near, exact = (
-        disparity_loss(truth_px + e, truth_px, truth_px > 0, 2.5) for e in (-9, 9, 0)
+        disparity_loss(truth_px + e, truth_px, truth_px > 0, costs) for e in (-9, 9, 0)
     )
     assert (float(exact), float(near)) == pytest.approx((0, np.log(10)))
     assert float(far) == pytest.approx(np.log(10) + 1.5 * np.log(5))
@@ -124,6 +132,25 @@ def test_only_a_wide_shadow_of_a_nearer_object_counts_as_hidden(step_px, columns
     found = widely_hidden(truth_px).flatten().nonzero().flatten().tolist()
     # The two columns that graze the object's edge may count as seen.
     assert set(columns[2:]) <= set(found) <= set(columns)
+
+
+def test_reading_too_far_costs_no_more_in_a_long_run_with_no_match():
+    truth_px = torch.full((1, 1, 1, 200), 15.0)
+    truth_px[..., 80:110] += 21
+    truth_px[..., 160:180] += 6
+    costs = too_far_costs(truth_px, 2.5).flatten()
+    plain = set((costs == 1).nonzero().flatten().tolist())
+    assert {*range(15), *range(61, 80)} <= plain <= {*range(15), *range(59, 80)}
+    assert set(costs.tolist()) == {1, 2.5}
+
+
+def test_fixed_marks_are_the_same_in_both_views_and_keep_the_colours_order():
+    view = np.full((64, 96, 3), (220, 120, 40), np.uint8)
+    marked = [with_fixed_marks(np.random.default_rng(seed), view, view) for seed in range(100)]
+    for left, right in marked:
+        assert np.array_equal(left, right)
+        assert left.max((0, 1)) == pytest.approx((220, 120, 40), abs=4)
+    assert 15 < sum(np.ptp(left[..., 0]) > 0 for left, _ in marked) < 45
 
 
 def test_margins_hide_the_truth_of_what_they_cover_and_change_nothing_else():

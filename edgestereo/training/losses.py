@@ -15,6 +15,8 @@ from edgestereo.training.recipe import LossRecipe
 _TRUSTED_PX, _WRONG_PX = 1.0, 3.0
 # A wide area with no match is hidden, or too near. The views cannot tell, so neither is trusted.
 _WIDE_HIDDEN_PX = 33
+# Where this much of a row has no match, it is mostly background, and leaning near only fattens.
+_UNMATCHED_RUN_PX = 11
 # RAFT-Stereo's: the first estimate weighs this much beside the last, whatever their number.
 _FIRST_ESTIMATE_WEIGHT, _MAX_TRUTH_PX = 0.9**15, 700
 
@@ -41,10 +43,14 @@ def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).sum() / mean_over_ranks(weights.sum()).clamp(min=1)
 
 
-def disparity_loss(estimate_px: Tensor, truth_px: Tensor, usable: Tensor, too_far: float) -> Tensor:
+def disparity_loss(
+    estimate_px: Tensor, truth_px: Tensor, usable: Tensor, too_far: Tensor
+) -> Tensor:
+    """`too_far` is how much more reading too far costs, at each pixel of the truth."""
     stride = truth_px.shape[3] // estimate_px.shape[3]
     error_px = estimate_px.float() - cell_samples(truth_px, stride)
-    cost = error_px.abs().log1p() + (too_far - 1) * ((-error_px).clamp(min=1).add(1) / 2).log()
+    surcharge = (cell_samples(too_far, stride) - 1) * ((-error_px).clamp(min=1).add(1) / 2).log()
+    cost = error_px.abs().log1p() + surcharge
     return _weighted_mean(cost, cell_samples(usable, stride))
 
 
@@ -59,7 +65,7 @@ def sequence_loss(estimates_px: list[Tensor], truth_px: Tensor, usable: Tensor) 
 def matching_loss(match: MatchLogits, truth_px: Tensor, usable: Tensor, nearer: float) -> Tensor:
     """The negative log-likelihood of the true level, split between its two nearest."""
     stride = truth_px.shape[3] // match.logits.shape[3]
-    in_frame = truth_px <= torch.arange(truth_px.shape[3], device=truth_px.device)
+    in_frame = _in_right_px(truth_px) >= 0
     samples_px, weights = cell_samples(truth_px, stride), cell_samples(usable * in_frame, stride)
     in_front = samples_px > samples_px.mean(1, keepdim=True) + match.level_px / 2
     level = ((match.max_disparity_px - samples_px) / match.level_px).clamp(min=0)
@@ -69,21 +75,40 @@ def matching_loss(match: MatchLogits, truth_px: Tensor, usable: Tensor, nearer: 
     return _weighted_mean(-low.lerp(high, level - below), weights * (1 + (nearer - 1) * in_front))
 
 
-def widely_hidden(truth_px: Tensor) -> Tensor:
-    """1 in runs of pixels that nearer ones hide from the right view, if they are long. Else 0."""
-    in_right_px = torch.arange(truth_px.shape[3], device=truth_px.device) - truth_px
+def _in_right_px(truth_px: Tensor) -> Tensor:
+    return torch.arange(truth_px.shape[3], device=truth_px.device) - truth_px
+
+
+def _hidden(truth_px: Tensor) -> Tensor:
+    """True where nearer pixels hide this one from the right view."""
+    in_right_px = _in_right_px(truth_px)
     leftmost_after_px = in_right_px.nan_to_num(torch.inf).flip(3).cummin(3).values.flip(3)
-    hidden = (in_right_px > leftmost_after_px + 1).float()
+    return in_right_px > leftmost_after_px + 1
 
-    def widened(mask: Tensor) -> Tensor:
-        return F.max_pool2d(mask, (1, _WIDE_HIDDEN_PX), 1, (0, _WIDE_HIDDEN_PX // 2))
 
-    return widened(-widened(-hidden))
+def _long_runs(mask: Tensor, length_px: int) -> Tensor:
+    """1 where `mask` holds for at least `length_px` along a row. Else 0."""
+
+    def widened(values: Tensor) -> Tensor:
+        return F.max_pool2d(values, (1, length_px), 1, (0, length_px // 2))
+
+    return widened(-widened(-mask.float()))
+
+
+def widely_hidden(truth_px: Tensor) -> Tensor:
+    return _long_runs(_hidden(truth_px), _WIDE_HIDDEN_PX)
+
+
+def too_far_costs(truth_px: Tensor, cost: float) -> Tensor:
+    """`cost` at each pixel, but 1 in runs that are hidden, or outside the right view."""
+    unmatched = _hidden(truth_px) | (_in_right_px(truth_px) < 0)
+    return cost - (cost - 1) * _long_runs(unmatched, _UNMATCHED_RUN_PX)
 
 
 def compute_losses(trace: Trace, truth_px: Tensor, recipe: LossRecipe) -> Losses:
     """`truth_px` is (B, 1, H, W), NaN where unknown. Each loss comes weighted."""
     known, hidden = truth_px.isfinite(), widely_hidden(truth_px)
+    too_far = too_far_costs(truth_px, recipe.too_far_cost)
     truth_px = torch.where(known, truth_px, 0).clamp(min=0)
     range_px = trace.match_logits[0].max_disparity_px if trace.match_logits else torch.inf
     usable = (known & (truth_px <= range_px) & (truth_px < _MAX_TRUTH_PX)).float()
@@ -92,9 +117,9 @@ def compute_losses(trace: Trace, truth_px: Tensor, recipe: LossRecipe) -> Losses
     if recipe.kind == "sequence":
         disparity = sequence_loss(trace.estimates_px, truth_px, usable)
     else:
-        disparity = disparity_loss(output_px, truth_px, usable, recipe.too_far_cost)
+        disparity = disparity_loss(output_px, truth_px, usable, too_far)
         for estimate_px in earlier:
-            loss = disparity_loss(estimate_px, truth_px, usable, recipe.too_far_cost)
+            loss = disparity_loss(estimate_px, truth_px, usable, too_far)
             disparity = disparity + recipe.earlier_estimates * loss
 
     matching = confidence = truth_px.new_zeros(())
