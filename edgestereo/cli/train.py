@@ -40,8 +40,8 @@ def command(
     """Train a stereo network.
 
     RECIPE is a TOML file, a search's best.json, or one of zero, zero-second, zero-rt, longer,
-    wide-crops, procedural, fine-tune, paper-a, paper-b and paper-c. Repeat the command to resume
-    a stopped run.
+    two-cores, wide-crops, procedural, fine-tune, paper-a, paper-b and paper-c. Repeat the command
+    to resume a stopped run.
     """
     prepare_process("Training", threads)
     from edgestereo.training.recipe import load_recipe
