@@ -149,7 +149,7 @@ def test_fixed_marks_are_the_same_in_both_views_and_keep_the_colours_order():
     marked = [with_fixed_marks(np.random.default_rng(seed), view, view) for seed in range(100)]
     for left, right in marked:
         assert np.array_equal(left, right)
-        assert left.max((0, 1)) == pytest.approx((220, 120, 40), abs=4)
+        assert left.max((0, 1)).tolist() == pytest.approx([220, 120, 40], abs=4)
     assert 15 < sum(np.ptp(left[..., 0]) > 0 for left, _ in marked) < 45
 
 
