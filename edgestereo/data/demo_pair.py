@@ -3,12 +3,19 @@
 import importlib.util
 from typing import NamedTuple
 
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from edgestereo.data.rendering import LEFT_SHIFT, RIGHT_SHIFT, Plane, Surface, render_view
 from edgestereo.data.sample import StereoSample
-from edgestereo.data.scenes import ProceduralScenes
-from edgestereo.formats.arrays import Size, size_of
+from edgestereo.data.textures import lit, smooth_noise
+from edgestereo.formats.arrays import Array, Size, size_of
 from edgestereo.geometry.rig import Rig
 
-_RENDERED_SIZE, _RENDERED_RANGE_PX, _RENDERED_SEED = Size(640, 384), 64, 2**32 + 1
+_RENDERED_SIZE = Size(640, 384)
+_WALL, _FLOOR = Plane(10), Plane(-26, per_row=0.2)
+_Colour = tuple[int, int, int]
 
 
 class DemoPair(NamedTuple):
@@ -32,12 +39,33 @@ def motorcycle() -> DemoPair:
     return DemoPair("Middlebury's Motorcycle (Scharstein et al., GCPR 2014)", sample, rig)
 
 
+def _speckled(rng: Generator, size: Size, colour: _Colour) -> Array:
+    grain = sum(smooth_noise(rng, size, cell_px) for cell_px in (2, 6, 24))
+    return lit(np.full((*size[::-1], 3), colour, np.float32), np.exp(grain / 12))
+
+
+def _standing(rng: Generator, column: int, foot_row: int, cover: Array, colour: _Colour) -> Surface:
+    size, foot_px = size_of(cover), _FLOOR.corner_px + _FLOOR.per_row * foot_row
+    colours, outline = _speckled(rng, size, colour), np.pad(cover[:, 1:-1], [(0, 0), (1, 1)])
+    return Surface(column, foot_row - size.height, colours, Plane(foot_px), outline)
+
+
 def rendered_scene() -> DemoPair:
-    scenes = ProceduralScenes(
-        _RENDERED_SIZE, _RENDERED_RANGE_PX, seed=_RENDERED_SEED, photographs=False
-    )
-    rig = Rig(focal_px=500, baseline_m=0.12).for_frame(_RENDERED_SIZE)
-    return DemoPair("a rendered scene (install scikit-image for a photograph)", scenes[0], rig)
+    """A door, a crate and a ball on a floor: plain enough to judge the depth by eye."""
+    rng, size = np.random.default_rng(0), _RENDERED_SIZE
+    ball = cv2.circle(np.zeros((130, 130), np.float32), (65, 65), 63, (1,), -1)
+    surfaces = [
+        Surface(0, 0, _speckled(rng, size, (190, 195, 205)), _WALL),
+        Surface(0, 0, _speckled(rng, size, (150, 120, 90)), _FLOOR),
+        _standing(rng, 450, 225, np.ones((190, 90), np.float32), (60, 110, 170)),
+        _standing(rng, 110, 280, np.ones((130, 170), np.float32), (80, 150, 90)),
+        _standing(rng, 310, 350, ball, (200, 70, 60)),
+    ]
+    left, right = (render_view(surfaces, size, shift) for shift in (LEFT_SHIFT, RIGHT_SHIFT))
+    views = cv2.convertScaleAbs(left.colours), cv2.convertScaleAbs(right.colours)
+    rig = Rig(focal_px=500, baseline_m=0.12).for_frame(size)
+    description = "a rendered scene (install scikit-image for a photograph)"
+    return DemoPair(description, StereoSample(*views, left.disparity_px), rig)
 
 
 def demo_pair() -> DemoPair:
