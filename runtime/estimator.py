@@ -40,7 +40,7 @@ class DepthEstimator:
         size: `"WIDTHxHEIGHT"` or `(width, height)` at which the network runs. Larger frames are
             shrunk to fit and smaller ones padded. By default, frames are shrunk to 1280 px wide.
         max_disparity: The largest disparity to measure, in the frame's pixels.
-        min_depth_m: The same wish, as the nearest depth. It needs a rig.
+        min_depth_m: The nearest depth to measure, in place of that. It needs a rig.
         iters: GRU iterations. Changing a bundled model's needs the `train` extra.
         bit_depth: The bits in use in uint16 views. By default, each pair's brightest pixel tells.
         level_rows: Measure and remove a vertical offset of up to 4 px, in each pair.

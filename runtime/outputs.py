@@ -53,7 +53,7 @@ class OutputPlan:
 
     def _encode(self, kind: str, result: DepthResult) -> bytes:
         if kind == "picture":
-            return encode_png(draw_picture(result))
+            return encode_png(draw_picture(result, self.keep))
         if kind == "cloud":
             return encode_cloud(result, self.keep)
         values = self._map(kind, result)

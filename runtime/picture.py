@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
 
-from edgestereo.formats.arrays import Array, FloatMap, Image, Size, size_of
+from edgestereo.formats.arrays import Array, FloatMap, Image, Mask, Size, size_of
 from edgestereo.geometry.rig import Rig
-from edgestereo.runtime.result import DepthResult
+from edgestereo.runtime.result import DepthFilter, DepthResult
 
 _PANEL_WIDTHS_PX = (480, 1280)
 _MAX_PANEL_HEIGHT_PX = 1280
@@ -21,6 +22,17 @@ def colour_range_px(disparity_px: FloatMap) -> tuple[float, float]:
     """All but the outer half percent, so that a few stray pixels do not flatten the rest."""
     far_px, near_px = np.quantile(disparity_px[::2, ::2], [0.005, 0.995])
     return float(far_px), float(max(near_px, far_px + 1))
+
+
+def kept_range_px(disparity_px: FloatMap, kept: Mask) -> tuple[float, float]:
+    """A doubtful patch must not stretch the scale."""
+    return colour_range_px(disparity_px[kept][None] if kept.any() else disparity_px)
+
+
+def fitted(values: Array, panel: Size) -> Array:
+    """A map or a mask at another size, with no value blended."""
+    stored = values.view(np.uint8) if values.dtype == bool else values
+    return cv2.resize(stored, panel, interpolation=cv2.INTER_NEAREST_EXACT).view(values.dtype)
 
 
 def colourise(disparity_px: FloatMap, range_px: tuple[float, float]) -> Image:
@@ -45,17 +57,20 @@ def scale_label(disparity_px: float, rig: Rig | None) -> str:
     return f"{depth_m:.3g} m" if depth_m < 999 else "far"
 
 
-def draw_picture(result: DepthResult) -> Image:
+def draw_picture(result: DepthResult, keep: DepthFilter) -> Image:
+    """Doubtful pixels are coloured too. Those outside `keep`'s depths are black."""
     frame = size_of(result.left)
     scale = min(
         np.clip(frame.width, *_PANEL_WIDTHS_PX) / frame.width, _MAX_PANEL_HEIGHT_PX / frame.height
     )
     panel = Size(math.ceil(frame.width * scale), math.ceil(frame.height * scale))
-    disparity_px = cv2.resize(result.disparity_px, panel, interpolation=cv2.INTER_NEAREST_EXACT)
-    range_px = colour_range_px(disparity_px)
+    disparity_px = fitted(result.disparity_px, panel)
+    range_px = kept_range_px(disparity_px, fitted(keep.mask(result), panel))
+    colours = colourise(disparity_px, range_px)
+    if keep.min_depth_m or keep.max_depth_m:
+        colours *= fitted(replace(keep, min_confidence=0).mask(result), panel)[..., None]
     view = cv2.resize(result.left, panel, interpolation=cv2.INTER_AREA)
-    panels = [view, colourise(disparity_px, range_px)]
-    return join_panels(panels, *colour_scale(range_px, result.rig))
+    return join_panels([view, colours], *colour_scale(range_px, result.rig))
 
 
 def join_panels(panels: list[Image], ramp: Array | None, labels: Sequence[str]) -> Image:

@@ -11,7 +11,7 @@ from edgestereo import Rig
 from edgestereo.formats.images import read_image
 from edgestereo.formats.maps import read_disparity, read_pfm
 from edgestereo.runtime.picture import draw_picture, scale_label
-from edgestereo.runtime.result import DepthResult
+from edgestereo.runtime.result import DepthFilter, DepthResult
 from tests.support import (
     MIDDLEBURY_CALIB,
     fail,
@@ -156,7 +156,8 @@ def test_swapped_views_get_a_warning(tmp_path):
 @pytest.mark.parametrize("shape", [(1, 1), (300, 400), (100, 3000), (4000, 30)])
 def test_the_picture_and_its_scale_agree(shape):
     ramp_px = np.linspace(50, 10, shape[1], dtype=np.float32) * np.ones((shape[0], 1), "f4")
-    picture = draw_picture(DepthResult(ramp_px, None, np.zeros((*shape, 3), np.uint8), None, None))
+    result = DepthResult(ramp_px, None, np.zeros((*shape, 3), np.uint8), None, None)
+    picture = draw_picture(result, DepthFilter())
     assert 480 <= picture.shape[1] <= 2560
     if shape == (300, 400):
         near_end, scale_start = picture[0, 480].astype(int), picture[-35, 40].astype(int)
@@ -168,6 +169,23 @@ def test_the_picture_and_its_scale_agree(shape):
         "far",
         "20.0 px",
     ]
+
+
+def test_the_picture_obeys_the_depth_limits_and_scales_to_what_is_confident():
+    disparity_px = np.tile(np.repeat(np.float32([180, 50, 25, 10]), 120), (300, 1))
+    confidence = (disparity_px < 100).astype(np.float32)
+    rig = Rig(focal_px=500, baseline_m=0.1)
+    result = DepthResult(disparity_px, confidence, np.zeros((300, 480, 3), np.uint8), rig, None)
+    doubtful, at_1_m, at_2_m, at_5_m = draw_picture(result, DepthFilter(max_depth_m=3))[0, 540::120]
+    assert doubtful.tolist() == at_1_m.tolist() != at_2_m.tolist()
+    assert at_2_m.any()
+    assert not at_5_m.any()
+
+
+def test_the_environment_can_name_the_back_end(tmp_path, monkeypatch):
+    save_pair(tmp_path, shifted_pair())
+    monkeypatch.setenv("EDGESTEREO_BACKEND", "torch")
+    assert succeed_json("depth", *PAIR, "-o", "d.npy", "--model", "zero-rt")["backend"] == "torch"
 
 
 def test_the_demo_prints_figures_and_a_command_that_works(tmp_path):
@@ -186,7 +204,7 @@ def test_the_demo_renders_a_scene_without_scikit_image(monkeypatch):
     )
     report = succeed_json("demo", *FAST)
     assert "rendered" in report["pair"]
-    assert 0 < report["epe_px"] < 3
+    assert 0 < report["epe_px"] < 1
 
 
 def test_the_plain_commands_need_no_torch_and_the_rest_name_their_extra(tmp_path):

@@ -10,7 +10,7 @@ from edgestereo import DepthEstimator
 from edgestereo.data.demo_pair import motorcycle
 from edgestereo.formats.arrays import FloatMap, Image
 from edgestereo.runtime.picture import colour_range_px, colourise, draw_picture
-from edgestereo.runtime.result import DepthResult
+from edgestereo.runtime.result import DepthFilter, DepthResult
 
 # The bench's slats, the gap behind the fork, and the mirror's stalk: top left corners, as (y, x).
 _FAILURES_PX = ((95, 130), (195, 410), (80, 310))
@@ -40,7 +40,7 @@ def main() -> None:
     with DepthEstimator("zero", rig=rig, backend="onnxruntime") as estimator:
         result = estimator.estimate(sample.left, sample.right)
     folder = Path(__file__).parent
-    imsave(folder / "demo.jpg", draw_picture(result))
+    imsave(folder / "demo.jpg", draw_picture(result, DepthFilter()))
     imsave(folder / "failures.jpg", draw_failures(result, sample.disparity_px))
 
 

@@ -73,6 +73,13 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 iters_option = click.option("--iters", type=int, help="GRU iterations. [default: the model's]")
+backend_option = click.option(
+    "--backend",
+    type=choice("auto", *BACKENDS),
+    default="auto",
+    envvar="EDGESTEREO_BACKEND",
+    show_envvar=True,
+)
 # Their names are the keywords of `DepthEstimator`.
 model_options = together(
     click.option(
@@ -81,7 +88,7 @@ model_options = together(
         show_default=True,
         help="zero, zero-rt, or an .onnx, .engine, .safetensors or .pth file.",
     ),
-    click.option("--backend", type=choice("auto", *BACKENDS), default="auto"),
+    backend_option,
     click.option(
         "--precision", type=choice(*get_args(Precision)), help="[default: the back end's]"
     ),
@@ -102,10 +109,10 @@ filter_options = together(
         show_default=True,
         help="Depth and points below it are left out.",
     ),
-    click.option("--max-depth-m", type=FiniteRange(0), help="And those beyond this."),
+    click.option("--max-depth-m", type=FiniteRange(0), help="Depth beyond it is left out."),
 )
 view_options = together(
-    click.option("--rectified", is_flag=True, help="The views are, though the calibration is raw."),
+    click.option("--rectified", is_flag=True, help="The views are rectified already."),
     click.option("--bit-depth", type=int, help="Bits in use in 16-bit views. [default: as found]"),
 )
 rig_options = together(
@@ -115,7 +122,7 @@ rig_options = together(
     click.option(
         "--units", help="Of a calibration that states none: m, cm, mm, or a square's, like 25mm."
     ),
-    click.option("--lens", type=choice(*get_args(Lens)), help="Of one that does not tell."),
+    click.option("--lens", type=choice(*get_args(Lens)), help="Where the file is ambiguous."),
     click.option("--cameras", metavar="L,R", help="Pick a pair out of several, such as 2,3."),
     click.option("--focal-px", type=float, help="The rectified focal length, in place of --calib."),
     click.option("--baseline-m", type=float, help="The distance between the cameras."),

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 import click
 
-from edgestereo.cli.options import PATH, choice, json_option, together
+from edgestereo.cli.options import PATH, backend_option, choice, json_option, together
 from edgestereo.cli.retrieve_training import evaluate, train
 from edgestereo.cli.terminal import (
     build_progress,
@@ -28,7 +28,6 @@ from edgestereo.network.descriptor_spec import PRETRAINED
 from edgestereo.retrieval.index import DEFAULT_MODEL, PlaceIndex
 from edgestereo.retrieval.sheet import draw_sheet
 from edgestereo.runtime.backends.base import Precision
-from edgestereo.runtime.backends.choice import BACKENDS
 from edgestereo.runtime.batch import refuse_to_overwrite
 
 log = logging.getLogger(__name__)
@@ -38,7 +37,7 @@ _FIRST_DATE_S = 10**8
 
 _index_option = click.option("--index", "folder", type=PATH, required=True, help="Its folder.")
 _backend_options = together(
-    click.option("--backend", type=choice("auto", *BACKENDS), default="auto"),
+    backend_option,
     click.option(
         "--precision", type=choice(*get_args(Precision)), help="[default: the back end's]"
     ),

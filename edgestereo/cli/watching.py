@@ -49,7 +49,7 @@ source_options = together(
 )
 preview_options = together(
     click.option("--serve", is_flag=True, help="Show a page in the browser."),
-    click.option("--host", default="127.0.0.1", show_default=True, help="Of that page."),
+    click.option("--host", default="127.0.0.1", show_default=True, help="Where the page listens."),
     click.option("--port", type=click.IntRange(0, 65535), default=8750, show_default=True),
     click.option("--window", is_flag=True, help="Show a window, where OpenCV has a GUI."),
 )

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from edgestereo.formats.arrays import Array, Image, Size, size_of
-from edgestereo.runtime.picture import colour_range_px, colour_scale, colourise
+from edgestereo.runtime.picture import colour_scale, colourise, fitted, kept_range_px
 from edgestereo.runtime.result import DepthFilter, DepthFrame
 
 _PANEL_WIDTH_PX = 800
@@ -52,14 +52,9 @@ class Preview:
 
     def _draw_depth(self, frame: DepthFrame, keep: DepthFilter) -> Drawn:
         size = panel_size(frame.left)
-        disparity_px = cv2.resize(frame.disparity_px, size, interpolation=cv2.INTER_NEAREST_EXACT)
-        kept = cv2.resize(
-            keep.mask(frame).view(np.uint8), size, interpolation=cv2.INTER_NEAREST_EXACT
-        )
+        disparity_px, kept = fitted(frame.disparity_px, size), fitted(keep.mask(frame), size)
         # The scale follows the scene slowly, so that colours do not flicker.
-        found_px = np.array(
-            colour_range_px(disparity_px[kept > 0][None] if kept.any() else disparity_px)
-        )
+        found_px = np.array(kept_range_px(disparity_px, kept))
         before_px = found_px if self._range_px is None else self._range_px
         self._range_px = _RANGE_INERTIA * before_px + (1 - _RANGE_INERTIA) * found_px
         range_px = float(self._range_px[0]), float(self._range_px[1])
