@@ -137,7 +137,8 @@ def test_the_routes_of_the_page(camera, tmp_path):
             wait_for(lambda: health(url)["frames"] > before + 10)
         found = json.loads(fetch(f"{url}distance?x=0.6&y=0.5")[1])
         assert found["depth_m"] == pytest.approx(5, rel=0.05)
-        assert fetch(f"{url}distance?x=nan&y=2")[0] == 400
+        status, refusal = fetch(f"{url}distance?x=nan&y=2")
+        assert (status, json.loads(refusal)) == (400, {"error": "Give x and y from 0 to 1."})
         points = PlyData.read(io.BytesIO(fetch(f"{url}cloud.ply")[1]))["vertex"]
         assert np.median(points["z"]) == pytest.approx(5, rel=0.03)
         assert fetch(f"{url}frame", Host="elsewhere.example")[0] == 403

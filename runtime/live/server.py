@@ -13,6 +13,7 @@ from typing import Any
 import cv2
 from cheroot import wsgi
 from flask import Flask, Response, abort, request
+from werkzeug.exceptions import HTTPException
 
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Image, size_of
@@ -60,6 +61,10 @@ def make_app(
     def add_headers(response: Response) -> Response:
         response.headers.update(_HEADERS)
         return response
+
+    @app.errorhandler(HTTPException)
+    def refusal(error: HTTPException) -> tuple[dict[str, str | None], int]:
+        return {"error": error.description}, error.code or 500
 
     @app.get("/")
     def page() -> Response:
