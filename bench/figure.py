@@ -1,5 +1,6 @@
 """The paper's Figure 4: frame rate by device, and accuracy against frame rate."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,8 @@ from edgestereo.bench.records import Figures, Results
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Size
 from edgestereo.formats.figures import drawing
+
+log = logging.getLogger(__name__)
 
 _PREFERRED_SET = "KITTI 2015"
 _MARKERS = "os^DvP*X"
@@ -24,9 +27,10 @@ class _Point(NamedTuple):
     @property
     def setup(self) -> str:
         identity = self.figures.identity
-        iterations = identity.iterations and f"{identity.iterations} iters"
+        iterations = f"{identity.iterations} iters" if identity.iterations else None
+        untrained = "untrained" if identity.untrained else None
         return ", ".join(
-            each for each in (identity.backend, identity.precision, iterations) if each
+            filter(None, (identity.backend, identity.precision, iterations, untrained))
         )
 
 
@@ -42,6 +46,8 @@ def draw_figure(sweeps: Sequence[Results], file_format: str) -> bytes:
         raise InputError("No case in these results ran, so there is nothing to draw.")
     sizes = [point.size for point in points]
     size = max(dict.fromkeys(sizes), key=sizes.count)
+    if others := [str(each) for each in dict.fromkeys(sizes) if each != size]:
+        log.warning("The figure is of %s, and leaves out the rows at %s.", size, ", ".join(others))
     points = [point for point in points if point.size == size]
     colours = {name: f"C{i}" for i, name in enumerate(dict.fromkeys(each.model for each in points))}
     fastest = _fastest(points)
@@ -104,5 +110,5 @@ def _draw_accuracy(axes: Any, points: list[_Point], colours: dict[str, str]) -> 
     axes.set_xscale("log")
     axes.margins(0.25)
     axes.set(title=f"Accuracy on {name} (lower is better)", ylabel="Bad pixels, %")
-    axes.legend(frameon=False)
+    axes.legend(fontsize=8)
     _log_rate_axis(axes)

@@ -56,6 +56,10 @@ class Identity(Record):
     sha256: str | None = None  # of the checkpoint; None where there are no trained weights
     on_gpu: bool = False
 
+    @property
+    def untrained(self) -> bool:
+        return self.iterations is not None and not self.sha256
+
 
 class Accuracy(Record):
     pairs: int

@@ -4,12 +4,16 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from edgestereo.bench.cases import SGBM
 from edgestereo.bench.records import Figures, Results, Row
 from edgestereo.formats.spreadsheet import Cell, encode_csv
 
 TEXT_COLUMNS = ("Device", "Model", "Back end", "Precision", "Size")
 BRIEF_COLUMNS = (*TEXT_COLUMNS, "Iters", "FPS", "p50 ms", "p99 ms", "x SGBM", "W", "Notes")
+_PREFACE = """# Benchmark results
+
+Times are from host to host, or of the network alone. `x SGBM` is relative to the SGBM row of the
+same sweep. `Iters` counts the first GRU stage's iterations.
+"""
 
 
 class Table(NamedTuple):
@@ -79,7 +83,7 @@ def measured_table(sweeps: Sequence[Results]) -> Table:
             first = first_settings.setdefault(figures.identity.name, settings)
             differing = [name for name, value in settings.items() if first[name] != value]
             notes = [f"other {', '.join(differing)}"] if differing else []
-            notes += ["untrained"] if not figures.identity.sha256 and row.case.model != SGBM else []
+            notes += ["untrained"] if figures.identity.untrained else []
             notes += ["throttled"] if figures.sensors.throttled else []
             rows.append(_cells(results, row, figures) | {"Notes": "; ".join(notes) or None})
     headings = dict.fromkeys(heading for row in rows for heading in row)
@@ -126,8 +130,8 @@ def markdown_table(table: Table) -> str:
 
 def as_markdown(sweeps: Sequence[Results]) -> str:
     measured, failed = measured_table(sweeps), failed_table(sweeps)
-    parts = [markdown_table(measured)] if measured.rows else []
-    return "\n".join(parts + ([f"Not run:\n\n{markdown_table(failed)}"] if failed.rows else []))
+    parts = [_PREFACE, markdown_table(measured)] if measured.rows else []
+    return "\n".join(parts + ([f"## Not run\n\n{markdown_table(failed)}"] if failed.rows else []))
 
 
 def as_csv(sweeps: Sequence[Results]) -> str:

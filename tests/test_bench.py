@@ -171,6 +171,8 @@ def test_a_report_merges_machines_and_flags_what_differs(saved):
     assert (ours["x SGBM"], ours["FPS"], ours["J/frame"], ours["Notes"]) == (0.5, 100, 0.15, None)
     assert (theirs["Device"], theirs["x SGBM"]) == ("A100", None)
     assert theirs["Notes"] == "other weights, size, precision"
+    drawn = succeed("bench", "report", here, there, "-o", here.with_suffix(".svg"))
+    assert "leaves out the rows at 64x64" in drawn.stderr
 
 
 def test_a_label_stays_text_in_every_format(saved, tmp_path):

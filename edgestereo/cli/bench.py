@@ -1,5 +1,6 @@
 """`edgestereo bench` and `edgestereo bench report`"""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -29,6 +30,8 @@ from edgestereo.formats.files import check_writable, write_whole
 from edgestereo.runtime.backends.base import Precision
 from edgestereo.runtime.backends.choice import BACKENDS
 from edgestereo.runtime.batch import refuse_to_overwrite
+
+log = logging.getLogger(__name__)
 
 _DETAIL_COLUMNS = ("p95 ms", "Network p50 ms", "Drift %", "Start-up s", "Memory MB", "GPU MB")
 _SENSOR_COLUMNS = ("J/frame", "GPU MHz", "Power mode")
@@ -118,7 +121,7 @@ def command(
         raise InputError("No model could be run. Mend one of the reasons given with the results.")
     if output:
         write_whole({output: results.model_dump_json(indent=1).encode() + b"\n"})
-        click.echo(printable(f"Wrote {output}"), err=True)
+        log.info("Wrote %s", output)
     _check([results], earlier, max_slowdown_percent)
 
 
@@ -145,6 +148,8 @@ def report(
     sweeps = [read_results(path) for path in files]
     earlier = read_results(baseline) if baseline else None
     write_whole({path: _render(sweeps, path) for path in outputs})
+    for path in outputs:
+        log.info("Wrote %s", path)
     if as_json:
         print_json({"rows": measured_table(sweeps).rows, "not_run": failed_table(sweeps).rows})
     else:
