@@ -332,13 +332,15 @@ def test_fine_tuning_a_bundled_model_names_and_skips_a_corrupt_pair(tmp_path):
     save_labelled_pairs(tmp_path / "mine", count=2)
     (tmp_path / "mine/right/1.png").write_bytes(b"not an image")
     (recipe := tmp_path / "tune.toml").write_text(
-        "steps = 3\nvalidation_scenes = 1\nvalidations = 1\nvalidation_data = 'mine'\n"
+        "steps = 3\nvalidation_scenes = 1\nvalidations = 1\n"
         "phases = [{width = 64, height = 64}]\nsources = [{kind = 'pairs', path = 'mine'}]"
     )
-    assert "--start-from" in fail("train", recipe, "-o", tmp_path / "run")
-    result = succeed("train", recipe, "--start-from", "zero-rt", "-o", tmp_path / "run")
-    assert result.stderr.count("right/1.png") == 1
-    report = succeed_json("train", recipe, "--start-from", "zero-rt", "-o", tmp_path / "run")
+    command = "train", recipe, "--validation-data", tmp_path / "mine", "-o", tmp_path / "run"
+    assert "--start-from" in fail(*command)
+    logged = succeed(*command, "--start-from", "zero-rt").stderr
+    assert logged.count("right/1.png") == 1
+    assert (logged.count("Before training"), logged.count("on your pairs")) == (1, 2)
+    report = succeed_json(*command, "--start-from", "zero-rt")
     assert report["validations"][-1]["epe_px"] < 2
     stages = load_checkpoint(tmp_path / "run/model.safetensors").training
     assert (len(stages) > 1, stages[-1].steps) == (True, 3)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from edgestereo.cli.options import PATH, SIZE, FiniteRange, json_option
-from edgestereo.cli.terminal import print_json, say
+from edgestereo.cli.terminal import counted, print_json, say
 from edgestereo.cli.watching import (
     Watcher,
     pop_source_options,
@@ -67,7 +67,7 @@ def command(
     if as_json:
         print_json({"folder": output, "pairs": saved, "coverage_percent": coverage})
         return
-    say(f"Saved {saved} pairs in {output}")
+    say(f"Saved {counted(saved, 'pair')} in {output}")
     if board and not saved:
         say(f"No sharp {board} board was seen in both views. --board counts inner corners.")
     elif board:

@@ -14,7 +14,14 @@ from edgestereo.cli.options import (
     pop_rig,
     rig_options,
 )
-from edgestereo.cli.terminal import build_progress, print_json, print_table, progress_bars, say
+from edgestereo.cli.terminal import (
+    build_progress,
+    counted,
+    print_json,
+    print_table,
+    progress_bars,
+    say,
+)
 from edgestereo.data.benchmarks import Benchmark, find_benchmarks
 from edgestereo.data.metrics import CONFIDENT_SHARE, EDGE_REACH_PX
 from edgestereo.evaluation.scoring import (
@@ -89,7 +96,7 @@ def _print_set(benchmark: Benchmark, results: Results, labels: dict[str, str]) -
     protocol = benchmark.protocol
     only = "" if benchmark.has_occluded_truth else " (its truth has no occluded pixels)"
     print_table(
-        f"{protocol.name}: {len(benchmark.scenes)} pairs in {benchmark.folder}{only}",
+        f"{protocol.name}: {counted(len(benchmark.scenes), 'pair')} in {benchmark.folder}{only}",
         ["Method", "Pixels", "EPE px", f"bad >{protocol.bad_px:g} px %", "D1 %"],
         rows,
         text_columns=2,

@@ -23,6 +23,7 @@ from edgestereo.export.opening import open_model
 @click.option("--architecture", help="A preset or a best.json, in place of the recipe's.")
 @click.option("--start-from", metavar="MODEL", help="First weights: zero, zero-rt or a checkpoint.")
 @click.option("--data", type=PATH, help="Where the recipe's paths start. [default: its folder]")
+@click.option("--validation-data", type=PATH, help="Pairs with truth. [default: the recipe's]")
 @device_options
 @workers_option
 @json_option
@@ -31,6 +32,7 @@ def command(
     output: Path,
     start_from: str | None,
     data: Path | None,
+    validation_data: Path | None,
     device: str,
     threads: int | None,
     workers: int | None,
@@ -47,6 +49,7 @@ def command(
     from edgestereo.training.recipe import load_recipe
     from edgestereo.training.stereo import StereoLesson
 
+    overrides["validation_data"] = validation_data and str(validation_data.absolute())
     recipe = load_recipe(source, **overrides)
     first = open_model(start_from).checkpoint() if start_from else None
     lesson = StereoLesson(recipe, start_from=first, data=data or Path(source).parent)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, get_args
 import click
 
 from edgestereo.cli.options import PATH, SIZE, FiniteRange, choice, together
-from edgestereo.cli.terminal import print_json, progress_bars, say
+from edgestereo.cli.terminal import counted, print_json, progress_bars, say
 from edgestereo.errors import needs_extra
 from edgestereo.runtime.backends.base import Precision
 from edgestereo.runtime.backends.choice import BACKENDS
@@ -110,4 +110,5 @@ def run_lesson(
         figures = {"steps": state.steps, "seconds": state.seconds, "validations": state.validations}
         print_json({"checkpoint": output / MODEL_NAME, **figures})
     elif is_first_rank():
-        say(f"Wrote {output / MODEL_NAME}: {state.steps} steps, {state.seconds / 60:.1f} minutes")
+        spent = f"{counted(state.steps, 'step')}, {state.seconds / 60:.1f} minutes"
+        say(f"Wrote {output / MODEL_NAME}: {spent}")

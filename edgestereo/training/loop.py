@@ -70,6 +70,11 @@ def train(
             if state.steps:
                 log.info("Resuming at step %d", state.steps)
             log.info("Training on %s in %s", _device_name(ranks), trainer.precision)
+        else:
+            log.info("This run has finished already.")
+        if lesson.earlier_stages and not state.steps:
+            before = ranks.from_first(lambda: lesson.validate(ranks.device).summary)
+            log.info("Before training: validation %s", before)
         curves = None
         if ranks.rank == 0:
             # Points past the checkpoint, which a killed run left, are hidden.

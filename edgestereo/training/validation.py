@@ -33,6 +33,9 @@ class ValidationScenes:
         if self._own and not any([np.isfinite(each.disparity_px).any() for each in self]):  # noqa: C419
             raise InputError(f"{folder} holds no known disparity. Validate on another folder.")
 
+    def __str__(self) -> str:
+        return "your pairs" if self._own else "procedural scenes"
+
     def __iter__(self) -> Iterator[StereoSample]:
         if self._own is None:
             scenes = ProceduralScenes(_SIZE, _RANGE_PX, seed=_SEED)
@@ -60,7 +63,7 @@ def validate_network(
     assert errors is not None, "some truth is known"
     summary = f"EPE {errors.epe_px:.2f} px, {errors.bad_percent:.1f}% off by over {BAD_PX:g} px"
     figures = {"epe_px": errors.epe_px, "bad_percent": errors.bad_percent}
-    return Validation(figures, summary, pictures)
+    return Validation(figures, f"{summary}, on {scenes}", pictures)
 
 
 def _compare(sample: StereoSample, estimate_px: FloatMap) -> Image:
