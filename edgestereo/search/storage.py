@@ -19,6 +19,7 @@ from edgestereo.formats.records import Record, parse_stored
 STUDY_NAME = "study.db"
 _SETTINGS_KEY = "settings"
 _SQLITE_PATIENCE_S = 120
+_LONGEST_SHOWN = 200  # characters; a whole architecture would bury the message
 Settings = TypeVar("Settings", bound=Record)
 
 
@@ -89,9 +90,14 @@ def _agree(study: optuna.Study, settings: Settings, shown: str) -> Settings:
     stored = parse_stored(type(settings), study.user_attrs[_SETTINGS_KEY], Path(shown), InputError)
     # Any device may read a study, or train its candidates. `check_device` guards the timings.
     then, now = (each.model_dump(exclude={"timing": {"device"}}) for each in (stored, settings))
-    if changed := [f"{key} was {getattr(stored, key)}" for key in now if then[key] != now[key]]:
+    if changed := [_as_it_was(stored, key) for key in now if then[key] != now[key]]:
         raise InputError(
             f"The study in {shown} has other settings: {'; '.join(changed)}. "
             "Repeat its options to go on with it, or choose another folder or database."
         )
     return stored
+
+
+def _as_it_was(stored: Record, key: str) -> str:
+    value = str(getattr(stored, key))
+    return f"{key} was {value}" if len(value) <= _LONGEST_SHOWN else f"{key} was another"
