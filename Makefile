@@ -45,6 +45,8 @@ pictures: $(VENV)/.dev
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV_FLAGS) $(VENV)
 
+# In the default editable mode, a clone named edgestereo hides the package from scripts beside it.
 $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]' \
+		--config-settings editable_mode=compat
 	touch $@
