@@ -20,7 +20,7 @@ from edgestereo.formats.card import encode_onnx
 from edgestereo.weights import BUNDLED_MODELS
 
 # EPE and bad rate, at most a tenth above what the weights give.
-MOTORCYCLE_LIMITS = {"zero": (1.37, 7.3), "zero-rt": (1.43, 7.6)}
+MOTORCYCLE_LIMITS = {"zero": (1.23, 6.9), "zero-rt": (1.42, 7.6)}
 SGBM_SCORES = {
     "KITTI 2015": (1.34, 6.40),
     "KITTI 2012": (1.58, 5.68),
