@@ -183,6 +183,7 @@ def test_the_picture_obeys_the_depth_limits_and_scales_to_what_is_confident():
 
 
 def test_the_environment_can_name_the_back_end(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
     save_pair(tmp_path, shifted_pair())
     monkeypatch.setenv("EDGESTEREO_BACKEND", "torch")
     assert succeed_json("depth", *PAIR, "-o", "d.npy", "--model", "zero-rt")["backend"] == "torch"
