@@ -25,7 +25,9 @@ log = logging.getLogger(__name__)
 
 
 def _name_of(path: Path) -> str:
-    return path.stem.encode(errors="replace").decode()
+    # Every training run ends in a model.safetensors, and only the folder tells them apart.
+    name = f"{path.absolute().parent.name}/model" if path.stem == "model" else path.stem
+    return name.encode(errors="replace").decode()
 
 
 class TorchModel(Model):

@@ -57,6 +57,14 @@ def test_a_bundled_file_is_its_checkpoint(name):
     assert measure_gap(plain_runner(model.graph()), model.module().run, samples).p99_px < 0.005
 
 
+def test_a_runs_model_is_named_with_its_folder(tiny_checkpoint, tmp_path, monkeypatch):
+    (run := tmp_path / "first run").mkdir()
+    (run / "model.safetensors").write_bytes(tiny_checkpoint.read_bytes())
+    monkeypatch.chdir(run)
+    assert open_model("model.safetensors").name == "first run/model"
+    assert open_model(tiny_checkpoint).name == "tiny"
+
+
 def test_a_checkpoint_exports_with_its_size_and_iterations(tiny_checkpoint, tmp_path):
     path = tmp_path / "fixed.onnx"
     report = succeed_json("export", tiny_checkpoint, "-o", path, "--size", "100x70", "--iters", 3)
