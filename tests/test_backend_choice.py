@@ -86,6 +86,12 @@ def test_doctor_gives_each_back_ends_verdict():
 
 
 @without_gpu
+def test_doctor_states_a_shared_cause_once():
+    text = succeed("doctor").stdout
+    assert (text.count("No NVIDIA GPU answers"), text.count("no: as for tensorrt")) == (1, 2)
+
+
+@without_gpu
 def test_doctor_fails_on_a_back_end_that_is_wrong(monkeypatch):
     run = OnnxCpuBackend.run
     monkeypatch.setattr(

@@ -28,8 +28,7 @@ def command(check: bool, as_json: bool) -> None:
     else:
         _print_machine(machine)
         say("\nBack ends, in the order that auto tries them:")
-        for status in statuses:
-            say(f"  {status.name:<17} {_verdict(status)}")
+        _print_backends(statuses)
         for problem in problems:
             say(f"\nProblem: {problem}")
     if failed := [each.name for each in statuses if each.available and each.problem]:
@@ -46,6 +45,14 @@ def _print_machine(machine: Machine) -> None:
     say(f"GPU:     {gpu if machine.gpu else 'none from NVIDIA'}")
     say(f"JetPack: {machine.jetpack or 'not a Jetson'}")
     say(f"OpenCV:  {machine.opencv}, {'with' if machine.gstreamer else 'without'} GStreamer")
+
+
+def _print_backends(statuses: list[BackendStatus]) -> None:
+    first_with: dict[str | None, str] = {}
+    for status in statuses:
+        first = first_with.setdefault(status.problem, status.name)
+        repeated = not status.available and first != status.name
+        say(f"  {status.name:<17} {f'no: as for {first}' if repeated else _verdict(status)}")
 
 
 def _verdict(status: BackendStatus) -> str:
