@@ -71,6 +71,11 @@ def test_latency_takes_the_place_of_parameters(tmp_path):
     assert 2.718282 ** winner["score"] == pytest.approx(total / winner["latency_ms"], rel=1e-4)
 
 
+def test_the_environment_can_name_the_back_end_to_time(tmp_path, monkeypatch):
+    monkeypatch.setenv("EDGESTEREO_BACKEND", "abacus")
+    assert "abacus" in fail("search", *QUICK, "--objective", "latency", "-o", tmp_path)
+
+
 def test_another_device_may_read_a_timed_study_and_not_add_to_it(tmp_path, monkeypatch):
     timing = "--objective", "latency", "--backend", "torch", "--size", "64x64"
     arguments = "search", *QUICK, *timing, "-o", tmp_path, "--trials"

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -73,7 +74,8 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 iters_option = click.option("--iters", type=int, help="GRU iterations. [default: the model's]")
-backend_option = click.option(
+backend_option = partial(
+    click.option,
     "--backend",
     type=choice("auto", *BACKENDS),
     default="auto",
@@ -88,7 +90,7 @@ model_options = together(
         show_default=True,
         help="zero, zero-rt, or an .onnx, .engine, .safetensors or .pth file.",
     ),
-    backend_option,
+    backend_option(),
     click.option(
         "--precision", type=choice(*get_args(Precision)), help="[default: the back end's]"
     ),

@@ -37,7 +37,7 @@ _FIRST_DATE_S = 10**8
 
 _index_option = click.option("--index", "folder", type=PATH, required=True, help="Its folder.")
 _backend_options = together(
-    backend_option,
+    backend_option(),
     click.option(
         "--precision", type=choice(*get_args(Precision)), help="[default: the back end's]"
     ),

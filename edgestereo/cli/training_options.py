@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, get_args
 
 import click
 
-from edgestereo.cli.options import PATH, SIZE, FiniteRange, choice, together
+from edgestereo.cli.options import PATH, SIZE, FiniteRange, backend_option, choice, together
 from edgestereo.cli.terminal import counted, print_json, progress_bars, say
 from edgestereo.errors import needs_extra
 from edgestereo.runtime.backends.base import Precision
-from edgestereo.runtime.backends.choice import BACKENDS
 
 if TYPE_CHECKING:
     from edgestereo.training.lesson import Lesson
@@ -46,9 +45,7 @@ study_options = together(
     ),
     click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0),
     click.option("--max-latency-ms", type=FiniteRange(0, min_open=True), help="A hard budget."),
-    click.option(
-        "--backend", type=choice("auto", *BACKENDS), default="auto", help="For the latency."
-    ),
+    backend_option(help="For the latency."),
     click.option("--precision", type=choice(*get_args(Precision)), help="For the latency."),
     click.option(
         "--size", type=SIZE, default="1242x375", show_default=True, help="For the latency."
