@@ -41,9 +41,9 @@ def command(
 ) -> None:
     """Train a stereo network.
 
-    RECIPE is a TOML file, a search's best.json, or one of zero, zero-second, zero-rt, longer, two-
-    cores, settle, wide-crops, procedural, fine-tune, paper-a, paper-b and paper-c. Repeat the
-    command to resume a stopped run.
+    RECIPE is a TOML file, a search's best.json, or one of zero, zero-second, zero-rt, longer,
+    two-cores, wide-crops, procedural, fine-tune, paper-a, paper-b and paper-c. Repeat the command
+    to resume a stopped run.
     """
     prepare_process("Training", threads)
     from edgestereo.training.recipe import load_recipe
