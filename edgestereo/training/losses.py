@@ -89,10 +89,13 @@ def _hidden(truth_px: Tensor) -> Tensor:
 def _long_runs(mask: Tensor, length_px: int) -> Tensor:
     """1 where `mask` holds for at least `length_px` along a row. Else 0."""
 
-    def widened(values: Tensor) -> Tensor:
-        return F.max_pool2d(values, (1, length_px), 1, (0, length_px // 2))
+    def counts(values: Tensor, outside: int) -> Tensor:
+        # A running sum is several times faster than pooling with so long a kernel.
+        sums = F.pad(values, (length_px // 2 + 1, length_px // 2), value=outside).cumsum(3)
+        return sums[..., length_px:] - sums[..., :-length_px]
 
-    return widened(-widened(-mask.float()))
+    middles = counts(mask.float(), outside=1) == length_px
+    return (counts(middles.float(), outside=0) > 0).float()
 
 
 def widely_hidden(truth_px: Tensor) -> Tensor:
