@@ -1,3 +1,4 @@
+import re
 import signal
 import subprocess
 import sys
@@ -346,6 +347,14 @@ def test_fine_tuning_a_bundled_model_names_and_skips_a_corrupt_pair(tmp_path):
     assert (len(stages) > 1, stages[-1].steps) == (True, 3)
 
 
+def train_on_two_ranks(program, recipe_path, folder):
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    options = ["--device", "cpu", "--threads", "1", "-o", folder]
+    command = [*launch, *program, "train", recipe_path, *options]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
 @pytest.mark.slow
 def test_two_ranks_train_as_one_process_does(recipe_path, tmp_path):
     # With fixed statistics, two half batches are the whole one, however unevenly they have truth.
@@ -354,18 +363,7 @@ def test_two_ranks_train_as_one_process_does(recipe_path, tmp_path):
         "validations = 1\nvalidation_scenes = 1\nprecision = 'fp32'\n"
         "phases = [{width = 64, height = 64, max_disparity_px = 32, too_near_share = 0.5}]"
     )
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    launch += [
-        "--rdzv-backend",
-        "c10d",
-        "--rdzv-endpoint",
-        "127.0.0.1:0",
-        "--local-addr",
-        "127.0.0.1",
-    ]
-    options = ["--device", "cpu", "--threads", "1", "-o", tmp_path / "two"]
-    command = [*launch, "-m", "edgestereo", "train", recipe_path, *options]
-    ended = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    ended = train_on_two_ranks(["-m", "edgestereo"], recipe_path, tmp_path / "two")
     assert ended.returncode == 0, ended.stderr
     assert (ended.stdout.count("Wrote"), ended.stderr.count("Training on 2 x cpu")) == (1, 1)
     recipe = load_recipe(recipe_path)
@@ -373,5 +371,31 @@ def test_two_ranks_train_as_one_process_does(recipe_path, tmp_path):
     first = torch.cat([each.flatten() for each in StereoLesson(recipe).network.parameters()])
     moved = (weights(tmp_path / "one") - first).norm()
     assert (weights(tmp_path / "one") - weights(tmp_path / "two")).norm() < 0.03 * moved
-    with pytest.raises(InputError, match="does not divide"):
-        Ranks(torch.device("cpu"), 0, 3).share_of(0, 4)
+
+
+COUNTING_GLOO_THREADS = """
+import atexit, gc, pathlib, runpy
+
+def count(when):
+    names = [each.read_text() for each in pathlib.Path("/proc/self/task").glob("*/comm")]
+    print(f"{when}: {sum('gloo' in name for name in names)} threads\\n", end="", flush=True)
+
+from edgestereo.training.trainer import Trainer
+step = Trainer.step
+Trainer.step = lambda *arguments: count("training") or step(*arguments)
+gc.disable()  # A lucky collection would hide a reference cycle.
+atexit.register(count, "exit")
+runpy.run_module("edgestereo", run_name="__main__")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("last_batch", "ending"), [(2, "Wrote"), (1, "does not divide")])
+def test_no_thread_of_the_ranks_outlives_the_run(recipe_path, tmp_path, last_batch, ending):
+    # One that frees a tensor while Python shuts down aborts the process, now and then.
+    recipe_path.write_text(TINY_RECIPE.replace("batch = 1", f"batch = {last_batch}"))
+    (script := tmp_path / "counting.py").write_text(COUNTING_GLOO_THREADS)
+    ended = train_on_two_ranks([script], recipe_path, tmp_path / "run")
+    assert ending in ended.stdout + ended.stderr
+    assert re.search(r"training: [1-9]", ended.stdout)
+    assert set(re.findall(r"exit: (\d+)", ended.stdout)) == {"0"}

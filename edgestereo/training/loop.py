@@ -5,7 +5,7 @@ import math
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,7 +63,7 @@ def train(
             )
 
         state = ranks.from_first(open_folder)
-        trainer = Trainer(lesson, recipe, ranks)
+        trainer = held.enter_context(closing(Trainer(lesson, recipe, ranks)))
         if state.trainer:
             trainer.load_state_dict(state.trainer)
         if recipe.progress(state.steps, state.seconds) < 1:

@@ -1,6 +1,8 @@
 """The processes of one run, as `torchrun` starts them. Without it, there is one."""
 
 import datetime
+import gc
+import importlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -74,14 +76,21 @@ def pick_device(name: str) -> torch.device:
 
 @contextmanager
 def joined_ranks(device_name: str) -> Iterator[Ranks]:
+    """Let go of any DDP module before leaving: the group's threads end with its last reference.
+
+    A Gloo thread that is still there when Python shuts down can abort the process.
+    """
     device = pick_device(device_name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Ranks(device)
         return
+    # Torch would import this later, and its default arguments would then hold the group for good.
+    importlib.import_module("torch.distributed.nn.functional")
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
     try:
         yield Ranks(device, dist.get_rank(), dist.get_world_size())
     finally:
+        gc.collect()  # A reference cycle can still hold the group.
         dist.destroy_process_group()

@@ -85,6 +85,10 @@ class Trainer:
         self._scaler.update()
         return float(loss.detach())
 
+    def close(self) -> None:
+        """Lets go of the other ranks, even if a traceback keeps this trainer alive."""
+        del self._loss
+
     def _set_training_mode(self, progress: float) -> None:
         self.network.train()
         if progress >= self._recipe.freeze_batch_norm_at:
