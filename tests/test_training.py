@@ -373,6 +373,13 @@ def test_two_ranks_train_as_one_process_does(recipe_path, tmp_path):
     assert (weights(tmp_path / "one") - weights(tmp_path / "two")).norm() < 0.03 * moved
 
 
+@pytest.mark.slow
+def test_a_late_batch_that_does_not_divide_among_the_ranks_is_refused_first(recipe_path, tmp_path):
+    ended = train_on_two_ranks(["-m", "edgestereo"], recipe_path, tmp_path / "run")
+    assert "A batch of 1 does not divide among 2 processes" in ended.stderr
+    assert not (tmp_path / "run").exists()
+
+
 COUNTING_GLOO_THREADS = """
 import atexit, gc, pathlib, runpy
 
@@ -390,10 +397,11 @@ runpy.run_module("edgestereo", run_name="__main__")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("last_batch", "ending"), [(2, "Wrote"), (1, "does not divide")])
-def test_no_thread_of_the_ranks_outlives_the_run(recipe_path, tmp_path, last_batch, ending):
+@pytest.mark.parametrize(("rate", "ending"), [(1e-3, "Wrote"), (1e30, "diverged")])
+def test_no_thread_of_the_ranks_outlives_the_run(recipe_path, tmp_path, rate, ending):
     # One that frees a tensor while Python shuts down aborts the process, now and then.
-    recipe_path.write_text(TINY_RECIPE.replace("batch = 1", f"batch = {last_batch}"))
+    optimizer = f"optimizer.learning_rate = {rate}"
+    recipe_path.write_text(TINY_RECIPE.replace("batch = 1", "batch = 2") + optimizer)
     (script := tmp_path / "counting.py").write_text(COUNTING_GLOO_THREADS)
     ended = train_on_two_ranks([script], recipe_path, tmp_path / "run")
     assert ending in ended.stdout + ended.stderr

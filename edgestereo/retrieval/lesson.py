@@ -46,6 +46,10 @@ class RetrievalLesson(Lesson):
             self.classifiers = nn.ModuleList(nn.Linear(*shape) for _ in range(self._branches))
         self.network = nn.ModuleList([self.describer, self.classifiers])
 
+    @property
+    def batch_sizes(self) -> set[int]:
+        return {self._recipe.batch}
+
     def phase_at(self, progress: float) -> int:
         return min(int(progress * self._branches), self._branches - 1)
 

@@ -29,6 +29,11 @@ class Lesson(ABC):
     earlier_stages: tuple[TrainingStage, ...] = ()
     static_graph = True  # whether every step uses the same weights
 
+    @property
+    @abstractmethod
+    def batch_sizes(self) -> set[int]:
+        """Those of all its feeds."""
+
     @abstractmethod
     def phase_at(self, progress: float) -> int: ...
 

@@ -54,6 +54,8 @@ def train(
 ) -> RunState:
     """Train until the budget is spent. A folder that holds this recipe's run is resumed."""
     with joined_ranks(device) as ranks, ExitStack() as held:
+        for batch in lesson.batch_sizes:
+            ranks.check_divides(batch)
 
         def open_folder() -> RunState:
             held.enter_context(locked(folder))

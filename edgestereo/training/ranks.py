@@ -54,14 +54,16 @@ class Ranks:
             raise outcome[1]
         return value
 
-    def share_of(self, step: int, batch: int) -> range:
-        """The indices of this rank's samples. A step's whole batch is the same for any count."""
-        own, left_over = divmod(batch, self.count)
-        if left_over:
+    def check_divides(self, batch: int) -> None:
+        if batch % self.count:
             raise InputError(
                 f"A batch of {batch} does not divide among {self.count} processes. "
                 "Change the recipe's batch, or their number."
             )
+
+    def share_of(self, step: int, batch: int) -> range:
+        """The indices of this rank's samples. A step's whole batch is the same for any count."""
+        own = batch // self.count
         first = step * batch + self.rank * own
         return range(first, first + own)
 

@@ -45,6 +45,10 @@ class StereoLesson(Lesson):
         own = _under(data, recipe.validation_data) if recipe.validation_data else None
         self._validation = ValidationScenes(recipe.validation_scenes, own)
 
+    @property
+    def batch_sizes(self) -> set[int]:
+        return {phase.batch for phase in self._recipe.phases}
+
     def phase_at(self, progress: float) -> int:
         return self._recipe.phase_at(progress)
 
