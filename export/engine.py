@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from edgestereo.errors import BackendError, ModelError
-from edgestereo.export.graphs import INPUT_NAMES, input_shape
+from edgestereo.export.signature import INPUT_NAMES, input_shape
 from edgestereo.formats.engine_card import SizeRange
 
 log = logging.getLogger(__name__)

@@ -1,26 +1,17 @@
-"""What all rewrites of an ONNX graph share: its interface, its size, and running it plainly."""
+"""What all rewrites of an ONNX graph share: its check, its size, and running it plainly."""
 
 import copy
 from collections.abc import Callable, Mapping
 
-import cv2
 import onnx
-import onnxruntime
 
 from edgestereo.errors import ModelError
+from edgestereo.export.onnx_runtime import import_onnxruntime, session_options
+from edgestereo.export.signature import SIZE_AXES
 from edgestereo.formats.arrays import Array, Size
-
-OPSET = 17
-INPUT_NAMES = ("left", "right")
-SIZE_AXES = {1: "height", 2: "width"}
-_FATAL_ONLY = 4
 
 Arrays = dict[str, Array]
 Runner = Callable[[Arrays], Mapping[str, Array]]
-
-
-def input_shape(size: Size) -> tuple[int, int, int, int]:
-    return (1, size.height, size.width, 3)
 
 
 def check_graph(graph: onnx.ModelProto, subject: str) -> None:
@@ -60,19 +51,9 @@ def element_types(graph: onnx.ModelProto) -> dict[str, int]:
     return types | {each.name: each.data_type for each in body.initializer}
 
 
-def session_options() -> onnxruntime.SessionOptions:
-    options = onnxruntime.SessionOptions()
-    # Errors come as exceptions too, which the caller words.
-    options.log_severity_level = _FATAL_ONLY
-    # ONNX Runtime would count the host's cores; OpenCV knows a container's and taskset's limits.
-    options.intra_op_num_threads = cv2.getNumberOfCPUs()
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return options
-
-
 def plain_runner(graph: onnx.ModelProto) -> Runner:
     """Runs each node as it is written and in its written order, on the CPU."""
-    options = session_options()
+    onnxruntime, options = import_onnxruntime(), session_options()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.enable_mem_pattern = False

@@ -8,7 +8,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from edgestereo.export.dataflow import feature_nodes
-from edgestereo.export.graphs import INPUT_NAMES, Arrays, element_types, plain_runner, replace_nodes
+from edgestereo.export.graphs import Arrays, element_types, plain_runner, replace_nodes
+from edgestereo.export.signature import INPUT_NAMES
 
 FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 # A quarter of the largest FP16 number leaves room for scenes harsher than the samples.

@@ -1,18 +1,17 @@
-"""What every form of a model offers, and the forms that need no torch: ONNX files and engines."""
+"""What every form of a model offers, and the form that offers least: an engine."""
 
-import hashlib
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-import onnx
-
-from edgestereo.errors import ModelError
+from edgestereo.errors import BackendError, ModelError
 from edgestereo.export.parity import RELATIVE_TOLERANCE, TOLERANCE_PX
-from edgestereo.formats.arrays import Size
-from edgestereo.formats.card import ModelCard, Task, read_onnx
+from edgestereo.formats.arrays import Array, Size
+from edgestereo.formats.card import ModelCard, Task
 from edgestereo.formats.engine_card import SizeRange, read_engine
 from edgestereo.formats.records import parse_stored
 from edgestereo.network.descriptor_spec import DescriptorSpec
@@ -20,6 +19,8 @@ from edgestereo.network.memory import check_memory
 from edgestereo.network.spec import ArchitectureSpec
 
 if TYPE_CHECKING:
+    import onnx
+
     from edgestereo.export.tracing import Runnable
     from edgestereo.network.checkpoint import Checkpoint
 
@@ -77,11 +78,37 @@ class Model(ABC):
         tolerances = TOLERANCE_PX if self.card.task == "depth" else RELATIVE_TOLERANCE
         return tolerances[precision] if self.trained else math.inf
 
-    def graph(self) -> onnx.ModelProto:
+    def graph(self) -> "onnx.ModelProto":
         """Shared between callers: a rewrite works on a copy."""
         raise ModelError(
             f"{self.path} is a TensorRT engine, which only the tensorrt back end runs and which "
             "cannot be converted. Give the model that it was made from."
+        )
+
+    def weights(self) -> Mapping[str, Array]:
+        """A depth network's float32 state dict, by its torch names, with batch norms folded.
+
+        The arrays are shared between callers, and read-only. A form that cannot give them raises
+        a BackendError, since another back end may still run it.
+        """
+        return self._weights
+
+    @cached_property
+    def _weights(self) -> Mapping[str, Array]:
+        if self.card.task != "depth":
+            raise BackendError(
+                f"{self.path} is a {self.card.task} model, which runs only as a graph or in "
+                "PyTorch. Choose another back end."
+            )
+        weights = self._read_weights()
+        for each in weights.values():
+            each.flags.writeable = False
+        return MappingProxyType(weights)
+
+    def _read_weights(self) -> Mapping[str, Array]:
+        raise BackendError(
+            f"{self.path} is a TensorRT engine, whose weights cannot be read. Give the model that "
+            "it was made from, or choose the tensorrt back end."
         )
 
     def _no_checkpoint(self) -> ModelError:
@@ -98,19 +125,6 @@ class Model(ABC):
 
     def module(self) -> "Runnable":
         raise self._no_checkpoint()
-
-
-class OnnxModel(Model):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self._graph, self.card = read_onnx(path)
-
-    @cached_property
-    def digest(self) -> str:
-        return hashlib.sha256(self._graph.SerializeToString()).hexdigest()
-
-    def graph(self) -> onnx.ModelProto:
-        return self._graph
 
 
 class EngineModel(Model):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,32 +13,47 @@ from edgestereo.export.models import (
     ENGINE_SUFFIXES,
     EngineModel,
     Model,
-    OnnxModel,
 )
 from edgestereo.export.torch_models import CheckpointModel, DescriberModel
+from edgestereo.formats.arrays import Array
 from edgestereo.formats.card import MAX_MODEL_MB
 from edgestereo.formats.files import read_file
+from edgestereo.network.checkpoint_file import decode_checkpoint
 from edgestereo.network.descriptor_spec import PRETRAINED, DescriptorSpec
 from edgestereo.network.raft_options import RaftOptions
 from edgestereo.network.spec import MAX_ITERATIONS
 from edgestereo.weights import BUNDLED_MODELS, bundled_path
 
 if TYPE_CHECKING:
+    import onnx
+
     from edgestereo.export.tracing import Runnable
     from edgestereo.network.checkpoint import Checkpoint
 
 _RAFT_SUFFIXES = (".pth", ".pt", ".ckpt", ".tar")
 
 
-class BundledModel(OnnxModel):
-    """It runs from its ONNX file, and has its checkpoint beside that."""
+class BundledModel(Model):
+    """A checkpoint with its graph ready beside it. The graph is read only when it is asked for."""
 
     def __init__(self, name: str) -> None:
         super().__init__(bundled_path(name, ".onnx"))
+        self._source = _load(bundled_path(name, CHECKPOINT_SUFFIX))
+        self.card = self._source.card
 
     @cached_property
-    def _source(self) -> Model:
-        return _load(self.path.with_suffix(CHECKPOINT_SUFFIX))
+    def _exported(self) -> Model:
+        return _load_onnx(self.path)
+
+    @property
+    def digest(self) -> str:
+        return self._exported.digest
+
+    def graph(self) -> "onnx.ModelProto":
+        return self._exported.graph()
+
+    def _read_weights(self) -> Mapping[str, Array]:
+        return self._source.weights()
 
     def checkpoint(self) -> "Checkpoint":
         return self._source.checkpoint()
@@ -49,15 +65,27 @@ class BundledModel(OnnxModel):
         return self._source.module()
 
 
+def _load_onnx(path: Path) -> Model:
+    from edgestereo.export.onnx_model import OnnxModel
+
+    return OnnxModel(path)
+
+
 def _load(path: Path, iterations: int | None = None, raft: RaftOptions | None = None) -> Model:
-    sha256 = hashlib.sha256(read_file(path, MAX_MODEL_MB, ModelError)).hexdigest()
-    with needs_extra("train", "Reading a checkpoint, or changing the iterations,"):
-        from edgestereo.network.checkpoint import Checkpoint, load_any_checkpoint
-        from edgestereo.network.raft_import import import_raft_stereo
-    own = path.suffix.lower() == CHECKPOINT_SUFFIX
-    checkpoint = load_any_checkpoint(path) if own else import_raft_stereo(path, raft)
-    if isinstance(checkpoint, Checkpoint):
-        return CheckpointModel(path, checkpoint, sha256, iterations)
+    content = read_file(path, MAX_MODEL_MB, ModelError)
+    sha256 = hashlib.sha256(content).hexdigest()
+    if path.suffix.lower() == CHECKPOINT_SUFFIX:
+        stored = decode_checkpoint(content, path)
+    else:
+        with needs_extra("train", "Reading a RAFT-Stereo checkpoint"):
+            from edgestereo.network.raft_import import import_raft_stereo
+        stored = import_raft_stereo(path, raft).to_stored()
+    if not isinstance(stored.spec, DescriptorSpec):
+        return CheckpointModel(path, stored, sha256, iterations)
+    with needs_extra("train", "Reading a retrieval checkpoint"):
+        from edgestereo.network.checkpoint import DescriberCheckpoint, build_checkpoint
+    checkpoint = build_checkpoint(stored, path)
+    assert isinstance(checkpoint, DescriberCheckpoint), "its spec is a retrieval network's"
     return DescriberModel(path, checkpoint, sha256)
 
 
@@ -90,7 +118,7 @@ def open_model(
     elif source in PRETRAINED:
         model = pretrained_model(str(source), PRETRAINED[str(source)])
     elif suffix == ".onnx":
-        model = OnnxModel(path)
+        model = _load_onnx(path)
     elif suffix in ENGINE_SUFFIXES:
         model = EngineModel(path)
     else:

@@ -1,13 +1,15 @@
 """An export is finished when its output has been compared with its source's."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from edgestereo.errors import ModelError
-from edgestereo.export.graphs import Arrays, Runner
 from edgestereo.formats.arrays import Array
+
+if TYPE_CHECKING:
+    from edgestereo.export.graphs import Arrays, Runner
 
 # On the mean gap. Where two matches tie, any rounding flips a few pixels by many px, so the
 # largest gap says little.
@@ -84,6 +86,6 @@ def _gap_of(found: Mapping[str, Array], expected: Mapping[str, Array]) -> AnyGap
     return gap
 
 
-def measure_gap(candidate: Runner, reference: Runner, samples: Iterable[Arrays]) -> AnyGap:
+def measure_gap(candidate: "Runner", reference: "Runner", samples: Iterable["Arrays"]) -> AnyGap:
     gaps = [_gap_of(candidate(inputs), reference(inputs)) for inputs in samples]
     return type(gaps[0])(*np.mean(gaps, axis=0).tolist())

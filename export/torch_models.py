@@ -1,23 +1,25 @@
-"""Models whose source is a PyTorch network. Torch is imported only when one is made."""
+"""Models whose source is a PyTorch network. Torch is imported only when that is asked for."""
 
 import hashlib
 import logging
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import onnx
+import numpy as np
 
 from edgestereo.errors import needs_extra
-from edgestereo.export.graphs import plain_runner
 from edgestereo.export.models import Model
-from edgestereo.export.parity import measure_gap
-from edgestereo.export.samples import PARITY_SIZE, parity_samples
-from edgestereo.formats.cache import CacheEntry
+from edgestereo.formats.arrays import Array
 from edgestereo.formats.card import ModelCard
+from edgestereo.network.checkpoint_file import StoredCheckpoint, check_finite
 from edgestereo.network.spec import ArchitectureSpec
+from edgestereo.network.weights import fold_batch_norms, parameter_count
 
 if TYPE_CHECKING:
+    import onnx
+
     from edgestereo.export.tracing import Runnable
     from edgestereo.network.checkpoint import Checkpoint, DescriberCheckpoint
 
@@ -37,58 +39,74 @@ class TorchModel(Model):
     def digest(self) -> str:
         return hashlib.sha256(self.card.model_dump_json(exclude={"name"}).encode()).hexdigest()
 
-    def graph(self) -> onnx.ModelProto:
+    def graph(self) -> "onnx.ModelProto":
         return self._graph if self._simplified else self.traced
 
     @cached_property
-    def traced(self) -> onnx.ModelProto:
+    def traced(self) -> "onnx.ModelProto":
         """Made afresh, and not yet compared with PyTorch."""
+        module = self.module()
         from edgestereo.export.tracing import trace_graph
 
         if self._simplified:
             log.info("Tracing %s", self.name)
-        return trace_graph(self.module(), self.card.size, simplified=self._simplified)
+        return trace_graph(module, self.card.size, simplified=self._simplified)
 
     @cached_property
-    def _graph(self) -> onnx.ModelProto:
-        def make() -> bytes:
-            samples = parity_samples(self.card.size or PARITY_SIZE, 1, self.card.task)
-            gap = measure_gap(plain_runner(self.traced), self.module().run, samples)
-            gap.check(self.tolerance("fp32"), f"The ONNX graph of {self.name}")
-            return bytes(self.traced.SerializeToString())
+    def _graph(self) -> "onnx.ModelProto":
+        from edgestereo.export.rewriting import checked_trace
 
-        return onnx.load_model_from_string(CacheEntry("graphs", self.digest).get(make))
+        return checked_trace(self)
 
 
 class CheckpointModel(TorchModel):
+    """A depth network. Its card and its weights need no torch; its module and its graph do."""
+
     def __init__(
-        self, path: Path, checkpoint: "Checkpoint", sha256: str, iterations: int | None = None
+        self, path: Path, stored: StoredCheckpoint, sha256: str, iterations: int | None = None
     ) -> None:
         super().__init__(path)
-        self._checkpoint, spec = checkpoint, checkpoint.network.spec
+        self._stored, spec = stored, stored.spec
+        assert isinstance(spec, ArchitectureSpec), "a retrieval network is a DescriberModel"
         self.card = ModelCard(
             name=_name_of(path),
             architecture=spec.model_dump(mode="json"),
-            parameters=checkpoint.network.parameter_count,
+            parameters=parameter_count(stored.state),
             iterations=iterations or spec.iterations,
             max_disparity_px=spec.max_disparity_px,
             source_sha256=sha256,
         )
 
+    def _read_weights(self) -> Mapping[str, Array]:
+        with np.errstate(all="ignore"):
+            weights = fold_batch_norms(self._stored.state)
+        check_finite(weights.values(), self.path)
+        return weights
+
+    @cached_property
+    def _checkpoint(self) -> "Checkpoint":
+        with needs_extra("train", f"Making a graph or a PyTorch module of {self.path.name}"):
+            from edgestereo.network.checkpoint import Checkpoint, build_checkpoint
+        checkpoint = build_checkpoint(self._stored, self.path)
+        assert isinstance(checkpoint, Checkpoint), "its spec is a depth network's"
+        return checkpoint
+
     def checkpoint(self) -> "Checkpoint":
-        network, training = self._checkpoint
+        network = self._checkpoint.network
         counts = network.spec.stage_iterations(self.card.iterations)
-        return type(self._checkpoint)(network.with_iterations(counts), training)
+        return self._checkpoint._replace(network=network.with_iterations(counts))
 
     def encode_checkpoint(self) -> bytes:
+        checkpoint = self.checkpoint()
         from edgestereo.network.checkpoint import encode_checkpoint
 
-        return encode_checkpoint(self.checkpoint())
+        return encode_checkpoint(checkpoint)
 
     def module(self) -> "Runnable":
+        network = self.checkpoint().network
         from edgestereo.export.tracing import Runnable
 
-        return Runnable(self.checkpoint().network)
+        return Runnable(network)
 
 
 class UntrainedModel(CheckpointModel):
@@ -109,8 +127,8 @@ class UntrainedModel(CheckpointModel):
             from edgestereo.network.model import StereoNetwork
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
-            checkpoint = Checkpoint(StereoNetwork(spec).eval())
-        super().__init__(Path(name), checkpoint, "hasty" if hasty else "untrained", iterations)
+            stored = Checkpoint(StereoNetwork(spec)).to_stored()
+        super().__init__(Path(name), stored, "hasty" if hasty else "untrained", iterations)
         self._simplified = not hasty
 
 

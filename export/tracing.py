@@ -8,7 +8,8 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from edgestereo.export.graphs import INPUT_NAMES, OPSET, SIZE_AXES, input_shape, simplify
+from edgestereo.export.graphs import simplify
+from edgestereo.export.signature import INPUT_NAMES, OPSET, SIZE_AXES, input_shape
 from edgestereo.formats.arrays import Array, Size
 from edgestereo.network.describer import Describer
 from edgestereo.network.model import StereoNetwork

@@ -4,10 +4,11 @@ import logging
 from typing import NamedTuple
 
 from edgestereo.errors import ModelError
-from edgestereo.export.conversion import ExportOptions, convert, reference_runner
+from edgestereo.export.conversion import ExportOptions
 from edgestereo.export.engine import BuildProgress, build_engine, import_tensorrt
 from edgestereo.export.models import EngineModel, Model
 from edgestereo.export.parity import AnyGap, measure_gap
+from edgestereo.export.rewriting import convert, reference_runner
 from edgestereo.export.samples import parity_samples
 from edgestereo.formats.arrays import Size
 from edgestereo.formats.cache import CacheEntry

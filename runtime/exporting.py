@@ -1,26 +1,30 @@
 """Writing a model as a deployable file. Nothing is kept that fails a comparison."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from edgestereo.errors import InputError, ModelError
-from edgestereo.export.conversion import ExportOptions, check_size_fits, convert, reference_runner
+from edgestereo.errors import BackendError, InputError, ModelError
+from edgestereo.export.conversion import ExportOptions, check_size_fits
 from edgestereo.export.engine import BuildProgress
 from edgestereo.export.graphs import Runner, plain_runner
 from edgestereo.export.half import emulate_half
 from edgestereo.export.models import CHECKPOINT_SUFFIX, ENGINE_SUFFIXES, Model
 from edgestereo.export.parity import TOLERANCE_PX, AnyGap, Gap, gap_between
+from edgestereo.export.rewriting import convert, reference_runner
 from edgestereo.export.samples import as_inputs
-from edgestereo.formats.arrays import Size, size_of
-from edgestereo.formats.card import ModelCard, encode_onnx
+from edgestereo.formats.arrays import Array, Size, size_of
+from edgestereo.formats.card import ModelCard
 from edgestereo.formats.engine_card import SizeRange, card_path, write_engine
 from edgestereo.formats.files import write_whole
 from edgestereo.formats.images import read_views
 from edgestereo.formats.maps import read_disparity
+from edgestereo.formats.onnx_file import encode_onnx
 from edgestereo.formats.pixels import to_rgb_pair
+from edgestereo.network.spec import BandSpec
 from edgestereo.runtime.backends.tensor_rt import TensorRtBackend
 from edgestereo.runtime.engines import make_engine, this_target
 
@@ -98,8 +102,18 @@ def export_model(
         tolerance_px = max(_EXPECTED_TOLERANCE_PX, TOLERANCE_PX[card.precision])
         run = plain_runner(emulate_half(graph))
         expected_gap = expectation.check(run, options.tolerance_px or tolerance_px)
-    write_whole({path: encode_onnx(graph, card)})
+    write_whole({path: encode_onnx(graph, card, _weights_to_name(model, card))})
     return Exported([path], card, gap, expected_gap)
+
+
+def _weights_to_name(model: Model, card: ModelCard) -> Mapping[str, Array] | None:
+    """Those by which the native back end can run the exported file."""
+    if (card.task, card.precision) != ("depth", "fp32"):
+        return None
+    try:
+        return model.weights() if isinstance(model.spec.volume, BandSpec) else None
+    except BackendError:
+        return None
 
 
 def _check_source(

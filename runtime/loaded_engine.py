@@ -12,7 +12,7 @@ import numpy as np
 
 from edgestereo.errors import BackendError, ModelError
 from edgestereo.export.engine import import_tensorrt, tensorrt_logger
-from edgestereo.export.graphs import INPUT_NAMES, input_shape
+from edgestereo.export.signature import INPUT_NAMES, input_shape
 from edgestereo.formats.arrays import Array, Size
 from edgestereo.runtime.device_arrays import DeviceArray
 

@@ -12,11 +12,12 @@ from edgestereo.data.benchmarks import find_benchmarks
 from edgestereo.data.demo_pair import motorcycle
 from edgestereo.data.metrics import measure_errors
 from edgestereo.evaluation.scoring import estimator_method, mean_scores, score_scenes, sgbm_method
-from edgestereo.export.conversion import ExportOptions, convert
+from edgestereo.export.conversion import ExportOptions
 from edgestereo.export.half import emulate_half
 from edgestereo.export.opening import open_model
+from edgestereo.export.rewriting import convert
 from edgestereo.formats.arrays import size_of
-from edgestereo.formats.card import encode_onnx
+from edgestereo.formats.onnx_file import encode_onnx
 from edgestereo.weights import BUNDLED_MODELS
 
 # EPE and bad rate, at most a tenth above what the weights give.

@@ -211,7 +211,7 @@ def test_the_demo_renders_a_scene_without_scikit_image(monkeypatch):
 def test_the_plain_commands_need_no_torch_and_the_rest_name_their_extra(tmp_path):
     code = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "safetensors", "skimage", "openvino", "matplotlib"]))
+sys.modules.update(dict.fromkeys(["torch", "skimage", "openvino", "matplotlib"]))
 from edgestereo.cli.main import main
 main(sys.argv[1:])
 """
@@ -219,7 +219,7 @@ main(sys.argv[1:])
     assert run_python(code, *depth).returncode == 0
     assert run_python(code, "--help").returncode == 0
     for arguments, extra in [
-        ((*depth, "--iters", 1), "train"),
+        ((*depth, "--iters", 1, "--backend", "onnxruntime"), "train"),
         ((*depth, "--backend", "openvino"), "openvino"),
         (("train", "zero", "-o", tmp_path / "run"), "train"),
     ]:

@@ -6,15 +6,16 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 from edgestereo import DepthEstimator, ModelError
-from edgestereo.export.conversion import ExportOptions, convert
+from edgestereo.export.conversion import ExportOptions
 from edgestereo.export.dataflow import geometry_tensors
 from edgestereo.export.graphs import element_types, plain_runner
 from edgestereo.export.half import emulate_half, to_half
 from edgestereo.export.opening import open_model
 from edgestereo.export.parity import TOLERANCE_PX, measure_gap
+from edgestereo.export.rewriting import convert
 from edgestereo.export.samples import PARITY_SIZE, as_inputs, parity_samples
 from edgestereo.formats.arrays import Size
-from edgestereo.formats.card import encode_onnx, read_onnx
+from edgestereo.formats.onnx_file import encode_onnx, read_onnx
 from edgestereo.network.presets import PRESETS
 from edgestereo.weights import BUNDLED_MODELS, bundled_path
 from tests.support import fail, files_under, save_pair, shifted_pair, succeed, succeed_json

@@ -8,8 +8,8 @@ import pytest
 
 from edgestereo import InputError, ModelError, PlaceIndex
 from edgestereo.data.benchmarks import find_benchmarks
-from edgestereo.formats.card import encode_onnx, read_onnx
 from edgestereo.formats.images import read_image
+from edgestereo.formats.onnx_file import encode_onnx, read_onnx
 from edgestereo.formats.pairs import find_pairs
 from edgestereo.retrieval import store
 from edgestereo.retrieval.descriptors import distances
@@ -137,7 +137,7 @@ def test_arrays_from_python(describer_onnx, tmp_path):
 
 def test_a_copy_of_an_index_answers_with_no_torch_and_no_network(index, pairs, tmp_path):
     code = (
-        "import sys; sys.modules.update(torch=None, huggingface_hub=None, safetensors=None)\n"
+        "import sys; sys.modules.update(torch=None, huggingface_hub=None)\n"
         "from edgestereo import PlaceIndex\n"
         "print(PlaceIndex(sys.argv[1]).query(*sys.argv[2:])[0].timestamp_s)"
     )

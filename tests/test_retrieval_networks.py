@@ -13,13 +13,14 @@ from onnx import TensorProto
 from edgestereo import DepthEstimator, InputError, ModelError
 from edgestereo.data.clips import ProceduralClips
 from edgestereo.data.sample import StereoSample
-from edgestereo.export.conversion import ExportOptions, convert
+from edgestereo.export.conversion import ExportOptions
 from edgestereo.export.engine import build_engine
 from edgestereo.export.graphs import element_types, plain_runner
 from edgestereo.export.half import emulate_half
 from edgestereo.export.int8 import quantisable_convolutions
 from edgestereo.export.opening import open_model, pretrained_model
 from edgestereo.export.parity import RELATIVE_TOLERANCE, measure_gap
+from edgestereo.export.rewriting import convert
 from edgestereo.export.samples import scene_samples
 from edgestereo.export.torch_models import DescriberModel
 from edgestereo.formats.arrays import Size

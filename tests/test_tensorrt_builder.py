@@ -12,9 +12,10 @@ from functools import cache
 import pytest
 
 from edgestereo import BackendError, ModelError
-from edgestereo.export.conversion import ExportOptions, convert
+from edgestereo.export.conversion import ExportOptions
 from edgestereo.export.engine import build_engine
 from edgestereo.export.opening import open_model
+from edgestereo.export.rewriting import convert
 from edgestereo.export.torch_models import UntrainedModel
 from edgestereo.formats.arrays import Size
 from edgestereo.formats.engine_card import SizeRange

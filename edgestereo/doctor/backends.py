@@ -1,10 +1,10 @@
 """Which back ends can run here, and whether they give the right answer."""
 
 from edgestereo.errors import BackendError, EdgeStereoError
-from edgestereo.export.conversion import reference_runner
 from edgestereo.export.engine import BuildProgress
 from edgestereo.export.opening import open_model
 from edgestereo.export.parity import measure_gap
+from edgestereo.export.rewriting import reference_runner
 from edgestereo.export.samples import parity_samples
 from edgestereo.formats.arrays import Size
 from edgestereo.formats.records import Record

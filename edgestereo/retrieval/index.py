@@ -22,9 +22,10 @@ from edgestereo.export.engine import BuildProgress
 from edgestereo.export.models import EngineModel, Model
 from edgestereo.export.opening import open_model
 from edgestereo.formats.arrays import Array, Image, Size, size_of
-from edgestereo.formats.card import ModelCard, encode_onnx
+from edgestereo.formats.card import ModelCard
 from edgestereo.formats.files import check_writable, read_text, write_whole
 from edgestereo.formats.images import read_views
+from edgestereo.formats.onnx_file import encode_onnx
 from edgestereo.formats.pairs import find_pairs, list_folder
 from edgestereo.formats.pixels import to_rgb_pair
 from edgestereo.formats.records import Record, parse_stored

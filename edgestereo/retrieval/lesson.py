@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from edgestereo.data.mixture import draw_readable
 from edgestereo.formats.arrays import Array, FloatMap, Image
-from edgestereo.network.checkpoint import DescriberCheckpoint, TrainingStage, save_checkpoint
+from edgestereo.network.checkpoint import DescriberCheckpoint, save_checkpoint
+from edgestereo.network.checkpoint_file import TrainingStage
 from edgestereo.network.model import StereoNetwork
 from edgestereo.network.pretrained import start_describer
 from edgestereo.retrieval.dataset import ClipSet, Item

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from edgestereo.formats.arrays import Array, Image
-from edgestereo.network.checkpoint import TrainingStage
+from edgestereo.network.checkpoint_file import TrainingStage
 
 
 class Feed(NamedTuple):

@@ -13,7 +13,7 @@ import cv2
 from torch.utils.tensorboard import SummaryWriter
 
 from edgestereo.errors import InputError, ModelError
-from edgestereo.network.checkpoint import TrainingStage
+from edgestereo.network.checkpoint_file import TrainingStage
 from edgestereo.training.batches import stream_batches
 from edgestereo.training.lesson import Lesson
 from edgestereo.training.optimizers import learning_rate_at

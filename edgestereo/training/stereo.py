@@ -14,7 +14,8 @@ from edgestereo.data.training_sets import TRAINING_SETS
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Array, Size
 from edgestereo.network.band import BandMatcher
-from edgestereo.network.checkpoint import Checkpoint, TrainingStage, save_checkpoint
+from edgestereo.network.checkpoint import Checkpoint, save_checkpoint
+from edgestereo.network.checkpoint_file import TrainingStage
 from edgestereo.network.model import StereoNetwork, Trace, stack_views
 from edgestereo.network.spec import SIZE_MULTIPLE_PX
 from edgestereo.training.lesson import Feed, Lesson, Validation

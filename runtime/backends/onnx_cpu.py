@@ -10,10 +10,10 @@ from typing import Any
 from uuid import uuid4
 
 import numpy as np
-import onnxruntime
 
 from edgestereo.export.conversion import graph_at
-from edgestereo.export.graphs import SIZE_AXES, session_options
+from edgestereo.export.onnx_runtime import import_onnxruntime, session_options
+from edgestereo.export.signature import SIZE_AXES
 from edgestereo.formats.arrays import Array
 from edgestereo.runtime.backends.base import Backend, Job, LayerTime, library_errors
 
@@ -27,7 +27,7 @@ def open_session(job: Job, providers: list[Any]) -> Any:
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(tempfile.gettempdir(), f"edgestereo-{uuid4()}"))
     graph = graph_at(job.model, job.graph_precision)
-    return onnxruntime.InferenceSession(graph, options, providers, enable_fallback=0)
+    return import_onnxruntime().InferenceSession(graph, options, providers, enable_fallback=0)
 
 
 class OnnxCpuBackend(Backend):
@@ -36,7 +36,7 @@ class OnnxCpuBackend(Backend):
 
     @classmethod
     def check(cls) -> str:
-        return str(onnxruntime.__version__)
+        return str(import_onnxruntime().__version__)
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -49,7 +49,7 @@ class OnnxCpuBackend(Backend):
             }
             for name, buffer in self._outputs.items():
                 self._binding.bind_ortvalue_output(
-                    name, onnxruntime.OrtValue.ortvalue_from_numpy(buffer)
+                    name, import_onnxruntime().OrtValue.ortvalue_from_numpy(buffer)
                 )
 
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:

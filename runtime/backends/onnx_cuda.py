@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import onnxruntime
-from onnx import TensorProto, helper, numpy_helper
 
 from edgestereo.errors import BackendError
-from edgestereo.export.graphs import OPSET, session_options
+from edgestereo.export.models import Model
+from edgestereo.export.onnx_runtime import import_onnxruntime, session_options
+from edgestereo.export.signature import OPSET
+from edgestereo.export.torch_models import TorchModel
 from edgestereo.formats.arrays import Array
 from edgestereo.runtime.backends.base import Backend, Job, library_errors
 from edgestereo.runtime.backends.onnx_cpu import open_session
@@ -32,6 +33,8 @@ def _check_on_gpu(session: Any) -> None:
 
 
 def _one_convolution() -> bytes:
+    from onnx import TensorProto, helper, numpy_helper
+
     x, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, (1, 1, 1, 1)) for n in "xy")
     weight = numpy_helper.from_array(np.ones((1, 1, 1, 1), np.float32), "w")
     body = helper.make_graph([helper.make_node("Conv", ["x", "w"], ["y"])], "", [x], [y], [weight])
@@ -47,6 +50,7 @@ class OnnxCudaBackend(Backend):
     @classmethod
     def check(cls) -> str:
         require_gpu()
+        onnxruntime = import_onnxruntime()
         if _PROVIDER not in onnxruntime.get_available_providers():
             raise BackendError(
                 "This ONNX Runtime has no CUDA provider. Run: pip uninstall onnxruntime "
@@ -63,6 +67,13 @@ class OnnxCudaBackend(Backend):
             raise BackendError(f"ONNX Runtime cannot use the GPU ({cause}). {_REMEDY}") from cause
         _check_on_gpu(session)
         return str(onnxruntime.__version__)
+
+    @classmethod
+    def check_model(cls, model: Model) -> None:
+        super().check_model(model)
+        if isinstance(model, TorchModel):
+            # Its graph needs torch. Refusing here lets `auto` go on to a back end that does not.
+            model.module()
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -106,7 +117,7 @@ class OnnxCudaBackend(Backend):
             bound = self._streams[stream]
             for name, view in inputs.items():
                 bound.binding.bind_input(name, _DEVICE, 0, np.uint8, view.shape, view.pointer)
-            queue_only = onnxruntime.RunOptions()
+            queue_only = import_onnxruntime().RunOptions()
             queue_only.add_run_config_entry("disable_synchronize_execution_providers", "1")
             bound.run(queue_only)
         return {
@@ -133,7 +144,7 @@ class _BoundSession:
 
     @staticmethod
     def _allocate(tensors: list[Any], dtype: type) -> dict[str, Any]:
-        allocate = onnxruntime.OrtValue.ortvalue_from_shape_and_type
+        allocate = import_onnxruntime().OrtValue.ortvalue_from_shape_and_type
         return {each.name: allocate(each.shape, dtype, _DEVICE, 0) for each in tensors}
 
     def run(self, options: Any = None) -> None:

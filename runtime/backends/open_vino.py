@@ -7,19 +7,12 @@ from functools import cache
 from typing import Any
 
 import cv2
-import onnx
 
 from edgestereo.errors import BackendError, needs_extra
 from edgestereo.export.conversion import graph_at
-from edgestereo.export.dataflow import geometry_tensors
-from edgestereo.export.graphs import INPUT_NAMES, input_shape
+from edgestereo.export.signature import INPUT_NAMES, input_shape
 from edgestereo.formats.arrays import Array
 from edgestereo.runtime.backends.base import Backend, Job, LayerTime, Precision, library_errors
-from edgestereo.runtime.backends.open_vino_rewrites import (
-    flatten_gathers,
-    keep_in_fp32,
-    shield_concatenations,
-)
 
 _TELEMETRY = "openvino_telemetry"
 
@@ -58,6 +51,15 @@ class OpenVinoBackend(Backend):
             raise BackendError("This CPU has no bf16 instructions. Choose fp32 or int8.")
 
     def __init__(self, job: Job) -> None:
+        import onnx
+
+        from edgestereo.export.dataflow import geometry_tensors
+        from edgestereo.runtime.backends.open_vino_rewrites import (
+            flatten_gathers,
+            keep_in_fp32,
+            shield_concatenations,
+        )
+
         self._job = job
         with library_errors(self, job):
             graph = onnx.load_model_from_string(graph_at(job.model, job.graph_precision))

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from edgestereo.errors import BackendError, needs_extra
-from edgestereo.export.graphs import INPUT_NAMES, input_shape
 from edgestereo.export.models import Model
+from edgestereo.export.signature import INPUT_NAMES, input_shape
 from edgestereo.formats.arrays import Array
 from edgestereo.runtime.backends.base import Backend, Job, library_errors
 from edgestereo.runtime.device_arrays import DEFAULT_STREAM, DeviceArray

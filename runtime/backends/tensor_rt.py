@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from edgestereo.export.engine import check_tensorrt_version, import_tensorrt
 from edgestereo.export.models import EngineModel, Model
+from edgestereo.export.torch_models import TorchModel
 from edgestereo.formats.arrays import Array
 from edgestereo.runtime.backends.base import Backend, Job, LayerTime, library_errors
 from edgestereo.runtime.device_arrays import DeviceArray
-from edgestereo.runtime.engines import check_engine_target, open_cached_engine, open_users_engine
 from edgestereo.runtime.gpu import require_gpu
 from edgestereo.runtime.loaded_engine import import_cuda
 
@@ -27,10 +27,17 @@ class TensorRtBackend(Backend):
 
     @classmethod
     def check_model(cls, model: Model) -> None:
+        from edgestereo.runtime.engines import check_engine_target
+
         if isinstance(model, EngineModel):
             check_engine_target(model)
+        elif isinstance(model, TorchModel):
+            # Its graph needs torch. Refusing here lets `auto` go on to a back end that does not.
+            model.module()
 
     def __init__(self, job: Job) -> None:
+        from edgestereo.runtime.engines import open_cached_engine, open_users_engine
+
         self._job = job
         with library_errors(self, job):
             if isinstance(job.model, EngineModel):

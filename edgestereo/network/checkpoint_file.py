@@ -1,0 +1,120 @@
+"""Checkpoint files: safetensors, with the architecture and the training record in the metadata.
+
+Reading and checking one needs no torch.
+"""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import safetensors
+from pydantic import JsonValue
+
+from edgestereo.errors import ModelError
+from edgestereo.formats.arrays import Array
+from edgestereo.formats.checksum import Checksum, checksum_of
+from edgestereo.formats.records import Record, parse_stored
+from edgestereo.network.descriptor_spec import DescriptorSpec
+from edgestereo.network.spec import ArchitectureSpec
+from edgestereo.network.state_shapes import state_shapes
+
+METADATA_KEY = "edgestereo"
+_LENGTH_BYTES = 8  # before the JSON header
+_NUMPY_TYPES = {
+    "BOOL": "?",
+    **{f"F{bits}": f"<f{bits // 8}" for bits in (16, 32, 64)},
+    **{f"{sign}{bits}": f"<{sign.lower()}{bits // 8}" for sign in "IU" for bits in (8, 16, 32, 64)},
+}
+_SMALL_FLOATS = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
+
+
+class TrainingStage(Record):
+    """One run of the trainer. The recipe is plain data, so that recipes may change freely."""
+
+    recipe: dict[str, JsonValue]
+    steps: int
+    seconds: float
+    device: str
+    validation_epe_px: float | None = None
+    commit: str | None = None  # of the code, where it ran from a checkout
+
+
+class CheckpointMetadata(Record):
+    format_version: Literal[1] = 1
+    architecture: ArchitectureSpec | DescriptorSpec
+    training: tuple[TrainingStage, ...]
+    checksum: Checksum
+
+
+class StoredCheckpoint(NamedTuple):
+    spec: ArchitectureSpec | DescriptorSpec
+    state: Mapping[str, Array]
+    training: tuple[TrainingStage, ...] = ()
+
+
+def decode_checkpoint(content: bytes, path: Path) -> StoredCheckpoint:
+    """Its weights are whole and finite, and those of a depth network fit its architecture."""
+    try:
+        tensors = dict(safetensors.deserialize(content))
+    except safetensors.SafetensorError as cause:
+        raise ModelError(
+            f"{path} is not a whole safetensors checkpoint ({cause}). Copy it again."
+        ) from cause
+    # The library gives the metadata only of a file that it opens itself.
+    header_end = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
+    header = json.loads(content[_LENGTH_BYTES:header_end])
+    if (text := (header.get("__metadata__") or {}).get(METADATA_KEY)) is None:
+        raise ModelError(f"{path} holds no architecture. Use a checkpoint from `edgestereo train`.")
+    metadata = parse_stored(CheckpointMetadata, text, path)
+    metadata.checksum.check(checksum_of(each["data"] for each in tensors.values()), path)
+    state = {name: _to_array(tensors[name], path) for name in sorted(tensors)}
+    check_finite(state.values(), path)
+    if isinstance(spec := metadata.architecture, ArchitectureSpec):
+        state = _fitted(state, spec, path)
+    return StoredCheckpoint(spec, state, metadata.training)
+
+
+def _to_array(tensor: Mapping[str, Any], path: Path) -> Array:
+    if (kind := tensor["dtype"]) in _NUMPY_TYPES:
+        values = np.frombuffer(tensor["data"], _NUMPY_TYPES[kind])
+    elif kind in _SMALL_FLOATS:
+        import ml_dtypes
+
+        values = np.frombuffer(tensor["data"], getattr(ml_dtypes, _SMALL_FLOATS[kind]))
+        values = values.astype(np.float32)
+    else:
+        raise ModelError(f"{path} holds weights of the type {kind}. Save them as float32.")
+    return values.reshape(tensor["shape"])
+
+
+def _fitted(state: Mapping[str, Array], spec: ArchitectureSpec, path: Path) -> dict[str, Array]:
+    shapes = state_shapes(spec)
+    counters = {
+        name.replace("running_var", "num_batches_tracked"): ()
+        for name in shapes
+        if name.endswith("running_var")
+    }
+    shapes |= {name: shape for name, shape in counters.items() if name in state}
+    # As in PyTorch, a list of one number stands for a scalar.
+    state = {
+        name: each.reshape(()) if (each.shape, shapes.get(name)) == ((1,), ()) else each
+        for name, each in state.items()
+    }
+    if {name: each.shape for name, each in state.items()} != shapes:
+        raise misfit_error(path)
+    return state
+
+
+def check_finite(weights: Iterable[Array], path: Path) -> None:
+    if not all(np.isfinite(each).all() for each in weights):
+        raise not_finite_error(path)
+
+
+def not_finite_error(path: Path) -> ModelError:
+    return ModelError(f"{path} holds weights that are not finite. Use another checkpoint.")
+
+
+def misfit_error(path: Path) -> ModelError:
+    return ModelError(f"The weights in {path} do not fit its architecture. Use another checkpoint.")

@@ -1,0 +1,22 @@
+"""Loading ONNX Runtime when it is first needed, and the options that all its sessions share."""
+
+import importlib
+from typing import Any
+
+import cv2
+
+_FATAL_ONLY = 4
+
+
+def import_onnxruntime() -> Any:
+    return importlib.import_module("onnxruntime")
+
+
+def session_options() -> Any:
+    options = import_onnxruntime().SessionOptions()
+    # Errors come as exceptions too, which the caller words.
+    options.log_severity_level = _FATAL_ONLY
+    # ONNX Runtime would count the host's cores; OpenCV knows a container's and taskset's limits.
+    options.intra_op_num_threads = cv2.getNumberOfCPUs()
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
