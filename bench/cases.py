@@ -8,7 +8,8 @@ from edgestereo.formats.records import Record
 
 KITTI_SIZE = Size(1242, 375)
 USUAL_SIZES = (KITTI_SIZE, Size(640, 480), Size(960, 576), Size(1280, 720))
-SGBM, SGBM_RANGE_PX = "sgbm", 128
+SGBM, STEREO_BM = "sgbm", "stereobm"
+MATCHERS, MATCHER_RANGE_PX = (SGBM, STEREO_BM), 128
 RAFT_BASELINES = ("raft-stereozero-rt", "raft-stereo-rt", "raft-stereozero", "raft-stereo")
 EAGER = "torch-eager"
 _STANDARD_MODELS = ("zero-rt", "zero")
@@ -17,7 +18,9 @@ _STANDARD_BACKENDS = (
     ("tensorrt", None),
     ("tensorrt", "int8"),
     ("onnxruntime-cuda", None),
+    ("native", None),
     ("openvino", None),
+    ("openvino", "fp32"),  # a sweep leaves it out where it is the default
     ("openvino", "int8"),
     ("onnxruntime", None),
 )
@@ -47,20 +50,20 @@ def plan_cases(
     iterations: Sequence[int | None] = (),
     raft: bool = False,
 ) -> list[Case]:
-    """Every combination, after SGBM at each size. With no arguments, the standard suite."""
+    """Every combination, after OpenCV's matchers at each size. By default, the standard suite."""
     setups: Sequence[tuple[str, str | None]] = _STANDARD_BACKENDS
     if backends or precisions:
         names = backends or [name for name, _ in _STANDARD_BACKENDS]
         setups = list(product(names, precisions or [None]))
     cases = []
     for size in sizes or [KITTI_SIZE]:
-        cases.append(Case(model=SGBM, backend="opencv", size=size))
+        cases += [Case(model=name, backend="opencv", size=size) for name in MATCHERS]
         chosen = list(product(models or _STANDARD_MODELS, setups, iterations or [None]))
         if raft:
             chosen += product(RAFT_BASELINES, [*setups, (EAGER, None)], [None])
         cases += [
             Case(model=model, backend=backend, precision=precision, size=size, iterations=count)
             for model, (backend, precision), count in chosen
-            if model != SGBM
+            if model not in MATCHERS
         ]
     return list(dict.fromkeys(cases))

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from edgestereo.bench.disturbance import find_disturbances
 from edgestereo.bench.records import Figures, Results
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Size
@@ -19,6 +20,7 @@ class _Point(NamedTuple):
     device: str
     size: Size
     figures: Figures
+    disturbed: bool
 
     @property
     def model(self) -> str:
@@ -29,15 +31,21 @@ class _Point(NamedTuple):
         identity = self.figures.identity
         iterations = f"{identity.iterations} iters" if identity.iterations else None
         untrained = "untrained" if identity.untrained else None
+        disturbed = "disturbed" if self.disturbed else None
         return ", ".join(
-            filter(None, (identity.backend, identity.precision, iterations, untrained))
+            filter(None, (identity.backend, identity.precision, iterations, untrained, disturbed))
         )
 
 
 def draw_figure(sweeps: Sequence[Results], file_format: str) -> bytes:
     """Each model's fastest row on each device, at the size that most rows have."""
     points = [
-        _Point(results.device(row.figures), row.case.size, row.figures)
+        _Point(
+            results.device(row.figures),
+            row.case.size,
+            row.figures,
+            bool(find_disturbances(results, row)),
+        )
         for results in sweeps
         for row in results.rows
         if row.figures
@@ -106,7 +114,9 @@ def _draw_accuracy(axes: Any, points: list[_Point], colours: dict[str, str]) -> 
             if point.device == device and name in point.figures.accuracy:
                 place = point.figures.host.fps, point.figures.accuracy[name].bad_percent
                 axes.scatter(*place, marker=marker, color=colours[point.model], s=50)
-                axes.annotate(point.model, place, xytext=(6, 4), textcoords="offset points")
+    # Names beside the points would overlap, since a model is as accurate on every device.
+    for model in dict.fromkeys(point.model for point in points):
+        axes.plot([], [], color=colours[model], linewidth=6, label=f" {model}")
     axes.set_xscale("log")
     axes.margins(0.25)
     axes.set(title=f"Accuracy on {name} (lower is better)", ylabel="Bad pixels, %")

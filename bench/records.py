@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from pydantic import PositiveFloat
 
-from edgestereo.bench.cases import SGBM, Case
+from edgestereo.bench.cases import Case
 from edgestereo.errors import InputError
 from edgestereo.formats.files import read_text
 from edgestereo.formats.records import Record, parse_stored
@@ -74,6 +74,15 @@ class Profile(Record):
     operator_ms: dict[str, float]
 
 
+class Turn(Record):
+    """One case's part of a turn. Cases whose turns share a number were timed side by side."""
+
+    number: int
+    host_ms: PositiveFloat  # the median, as is the next
+    network_ms: PositiveFloat
+    foreign_cpu_percent: float | None = None  # of the cores' time, used by others or stolen
+
+
 class Figures(Record):
     identity: Identity
     host: Latency  # from host images to host disparity
@@ -84,6 +93,7 @@ class Figures(Record):
     sensors: Sensors = Sensors()
     accuracy: dict[str, Accuracy] = {}  # noqa: RUF012
     profile: Profile | None = None
+    turns: tuple[Turn, ...] = ()  # none in format 1
 
     @property
     def joules_per_frame(self) -> float | None:
@@ -101,10 +111,11 @@ class Method(Record):
     warm_up_s: float
     rounds: int
     distinct_frames: int
+    turn_s: float | None = None  # None in format 1, which timed each case alone
 
 
 class Results(Record):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     date: datetime.date
     label: str | None
     machine: Machine
@@ -117,14 +128,6 @@ class Results(Record):
         on_gpu = figures.identity.on_gpu if figures else machine.gpu is not None
         name = self.label or machine.board or (on_gpu and machine.gpu) or machine.cpu
         return name if on_gpu else f"{name}, {machine.cores} CPU cores"
-
-    def times_sgbm(self, row: Row) -> float | None:
-        """Median latency over SGBM's, at the same size in the same sweep."""
-        for other in self.rows:
-            is_baseline = (other.case.model, other.case.size) == (SGBM, row.case.size)
-            if is_baseline and row.figures and other.figures:
-                return row.figures.host.p50_ms / other.figures.host.p50_ms
-        return None
 
 
 def read_results(path: Path) -> Results:

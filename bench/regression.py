@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from edgestereo.bench.cases import SGBM
+from edgestereo.bench.cases import MATCHERS
+from edgestereo.bench.disturbance import find_disturbances
+from edgestereo.bench.ratios import times_sgbm
 from edgestereo.bench.records import Figures, Results, Row
 from edgestereo.errors import InputError
 
@@ -13,7 +15,7 @@ def find_regressions(
     sweeps: Sequence[Results], baseline: Results, max_slowdown_percent: float
 ) -> list[str]:
     regressions, compared = [], 0
-    earlier = {row.case: row for row in baseline.rows if row.case.model != SGBM}
+    earlier = {row.case: row for row in baseline.rows if row.case.model not in MATCHERS}
     for results in sweeps:
         for row in results.rows:
             old = earlier.get(row.case)
@@ -29,7 +31,8 @@ def find_regressions(
                 continue
             slowdown, measure = _slowdown(results, row, baseline, old)
             if 100 * (slowdown - 1) > max_slowdown_percent:
-                regressions.append(f"{row.case} is {slowdown - 1:.0%} slower, {measure}.")
+                doubt = _doubt(results, row, baseline, old)
+                regressions.append(f"{row.case} is {slowdown - 1:.0%} slower, {measure}.{doubt}")
             regressions += [
                 f"{row.case} {each}" for each in _lost_accuracy(row.figures, old.figures)
             ]
@@ -45,11 +48,18 @@ def _slowdown(results: Results, row: Row, baseline: Results, old: Row) -> tuple[
     """On a CPU, the ratio to SGBM in the same sweep cancels a machine that is busier or cooler."""
     assert row.figures is not None
     assert old.figures is not None
-    ratio, old_ratio = results.times_sgbm(row), baseline.times_sgbm(old)
-    if ratio and old_ratio and not row.figures.identity.on_gpu:
-        return ratio / old_ratio, f"at {ratio:.2f} times SGBM's time against {old_ratio:.2f}"
+    now, then = times_sgbm(results, row), times_sgbm(baseline, old)
+    if now and then and not row.figures.identity.on_gpu:
+        measure = f"at {now.median:.2f} times SGBM's time against {then.median:.2f}"
+        return now.median / then.median, measure
     new_ms, old_ms = row.figures.host.p50_ms, old.figures.host.p50_ms
     return new_ms / old_ms, f"at {new_ms:.2f} ms against {old_ms:.2f}"
+
+
+def _doubt(results: Results, row: Row, baseline: Results, old: Row) -> str:
+    if find_disturbances(results, row):
+        return " Its timing was disturbed, so run it again."
+    return " The baseline's timing was disturbed." if find_disturbances(baseline, old) else ""
 
 
 def _lost_accuracy(new: Figures, old: Figures) -> Iterator[str]:

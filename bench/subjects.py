@@ -1,21 +1,20 @@
-"""The things that get timed: the estimator, SGBM, and RAFT-Stereo in eager PyTorch."""
+"""The things that get timed: the estimator, OpenCV's matchers, and RAFT-Stereo in eager PyTorch."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
-from edgestereo.bench.cases import EAGER, RAFT_BASELINES, SGBM, SGBM_RANGE_PX, Case
-from edgestereo.bench.profiling import profile_backend
+from edgestereo.bench.cases import EAGER, MATCHER_RANGE_PX, RAFT_BASELINES, SGBM, STEREO_BM, Case
 from edgestereo.bench.records import Identity, Profile
 from edgestereo.errors import BackendError
-from edgestereo.evaluation.scoring import Method, estimator_method, sgbm_method
-from edgestereo.evaluation.sgbm import make_matcher, padded_grey
+from edgestereo.evaluation import sgbm, stereo_bm
+from edgestereo.evaluation.scoring import Estimate, Method, estimator_method, sgbm_method
 from edgestereo.export.graphs import Arrays
 from edgestereo.export.models import Model
 from edgestereo.export.opening import open_model
 from edgestereo.export.samples import as_inputs
 from edgestereo.export.torch_models import UntrainedModel
-from edgestereo.formats.arrays import Image
+from edgestereo.formats.arrays import Image, Size
 from edgestereo.network.presets import PRESETS
 from edgestereo.runtime.backends.base import Job
 from edgestereo.runtime.backends.choice import choose_backend
@@ -32,10 +31,12 @@ class Subject(ABC):
     def host_call(self, left: Image, right: Image) -> Call:
         """A call that goes from these host images to disparity on the host."""
 
-    @contextmanager
-    def network_call(self, left: Image, right: Image) -> Iterator[Call]:
-        """A call that runs the network alone, and waits for it."""
-        yield self.host_call(left, right)
+    def network_call(self, left: Image, right: Image) -> Call | None:
+        """A call that runs the network alone and waits for it, once a host call has been made.
+
+        None where the host call does nothing else.
+        """
+        return None
 
     @contextmanager
     def scoring_method(self) -> Iterator[Method | None]:
@@ -48,6 +49,8 @@ class Subject(ABC):
 def open_subject(case: Case) -> Subject:
     if case.model == SGBM:
         return _Sgbm()
+    if case.model == STEREO_BM:
+        return _StereoBm()
     if case.model in RAFT_BASELINES:
         model: Model = UntrainedModel(case.model, PRESETS[case.model], case.iterations)
     else:
@@ -73,15 +76,34 @@ class _Sgbm(Subject):
     identity = Identity(name="SGBM", backend="opencv")
 
     def __init__(self) -> None:
-        self._matcher = make_matcher(SGBM_RANGE_PX)
+        self._matcher = sgbm.make_matcher(MATCHER_RANGE_PX)
 
     def host_call(self, left: Image, right: Image) -> Call:
-        views = padded_grey(left, SGBM_RANGE_PX), padded_grey(right, SGBM_RANGE_PX)
+        views = [sgbm.padded_grey(view, MATCHER_RANGE_PX) for view in (left, right)]
         return lambda: self._matcher.compute(*views)
 
     @contextmanager
     def scoring_method(self) -> Iterator[Method]:
         yield sgbm_method
+
+
+class _StereoBm(Subject):
+    """Matching alone, as for SGBM."""
+
+    identity = Identity(name="StereoBM", backend="opencv")
+
+    def __init__(self) -> None:
+        self._matcher = stereo_bm.make_matcher(MATCHER_RANGE_PX)
+
+    def host_call(self, left: Image, right: Image) -> Call:
+        views = [stereo_bm.padded_grey(view, MATCHER_RANGE_PX) for view in (left, right)]
+        return lambda: self._matcher.compute(*views)
+
+    @contextmanager
+    def scoring_method(self) -> Iterator[Method]:
+        yield lambda sample, scene: Estimate(
+            stereo_bm.stereo_bm_disparity(sample.left, sample.right, scene.range_px)
+        )
 
 
 class _Estimator(Subject):
@@ -100,28 +122,32 @@ class _Estimator(Subject):
     def host_call(self, left: Image, right: Image) -> Call:
         return lambda: self._estimator.estimate(left, right)
 
-    def _job(self, left: Image, right: Image, *, profiled: bool) -> tuple[Job, Arrays]:
-        self._estimator.close()
+    def _network_inputs(self, left: Image, right: Image) -> tuple[Size, Arrays]:
         framing = plan_framing(self._size, size=self._size, sizes=self._model.sizes, max_scale=1)
         inputs = {"left": framing.to_network(left), "right": framing.to_network(right)}
-        return Job(self._model, framing.canvas, self._precision, profiled=profiled), inputs
+        return framing.canvas, inputs
 
-    @contextmanager
-    def network_call(self, left: Image, right: Image) -> Iterator[Call]:
-        job, inputs = self._job(left, right, profiled=False)
-        with closing(self._kind(job)) as backend:
-            backend.run(inputs)
-            yield lambda: backend.run_network(inputs)
+    def network_call(self, left: Image, right: Image) -> Call:
+        size, inputs = self._network_inputs(left, right)
+        # The estimator's own back end, since a second one would count in the peak memory.
+        return lambda: self._estimator._backend_for(size).run_network(inputs)
 
     @contextmanager
     def scoring_method(self) -> Iterator[Method | None]:
         """Scenes run at their own sizes, as in `edgestereo eval`."""
+        self._estimator.close()
         with self._open(sized=False) as estimator:
             yield estimator_method(estimator) if self.identity.sha256 else None
 
     def profile(self, left: Image, right: Image) -> Profile | None:
+        # It imports onnx, which must not count in the start-up of a back end that needs none.
+        from edgestereo.bench.profiling import profile_backend
+
+        self._estimator.close()
+        size, inputs = self._network_inputs(left, right)
+        job = Job(self._model, size, self._precision, profiled=True)
         try:
-            return profile_backend(self._kind, *self._job(left, right, profiled=True))
+            return profile_backend(self._kind, job, inputs)
         except BackendError:
             return None
 

@@ -1,22 +1,24 @@
-"""Running cases, each in a fresh process, so that none inherits another's memory or threads."""
+"""Running cases in groups that fit in memory, each case in a process of its own."""
 
 import datetime
+import itertools
 import logging
-import statistics
-import subprocess
-import sys
 import tempfile
 import time
+from collections import deque
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from edgestereo.bench.cases import EAGER, SGBM, Case
-from edgestereo.bench.records import Figures, Latency, Method, Results, Row
-from edgestereo.bench.sensors import summarise
-from edgestereo.bench.worker import WARM_UP_S, Reply, Task, Timings
+from edgestereo.bench.cases import EAGER, MATCHERS, Case
+from edgestereo.bench.measurements import Measurements
+from edgestereo.bench.messages import Task
+from edgestereo.bench.records import Method, Results
+from edgestereo.bench.system_load import available_memory_mb
+from edgestereo.bench.turns import TURN_S, RunningCase, take_turns
+from edgestereo.bench.worker import WARM_UP_S
 from edgestereo.data.benchmarks import find_benchmarks
 from edgestereo.export.samples import scene_samples
 from edgestereo.formats.arrays import Size
@@ -27,6 +29,10 @@ log = logging.getLogger(__name__)
 
 _DISTINCT_FRAMES = 4
 _PACKAGES = ("numpy", "onnxruntime", "onnxruntime-gpu", "openvino", "tensorrt", "pycuda", "torch")
+# The standard suite fits in one group. With more cases, a turn would no longer be short.
+_MAX_GROUP_CASES = 16
+# A case's memory is known only once it has loaded, so the rest is left for the last to join.
+_GROUP_MEMORY_SHARE = 0.5
 
 
 def run_sweep(
@@ -38,25 +44,16 @@ def run_sweep(
     profiled: bool = False,
     label: str | None = None,
 ) -> Results:
-    """Rounds take turns over the cases, so that a busy spell does not fall on one case alone."""
+    """Times each case for `duration_s` in each round. A round starts every process afresh."""
     if data:
         find_benchmarks(data)
-    replies: dict[Case, list[Reply]] = {case: [] for case in cases}
-    with tempfile.TemporaryDirectory() as folder:
-        for turn in range(rounds):
-            for number, (case, earlier) in enumerate(replies.items(), 1):
-                if any(reply.problem for reply in earlier):
-                    continue
-                log.info(
-                    "Round %d of %d, case %d of %d: %s", turn + 1, rounds, number, len(cases), case
-                )
-                if turn == 0 and _fills_a_cache(case):
-                    prepared = _ask_worker(case, Path(folder), duration_s=None)
-                    if prepared.problem:
-                        earlier.append(prepared)
-                        continue
-                extras = {"data": data, "profiled": profiled} if turn == 0 else {}
-                earlier.append(_ask_worker(case, Path(folder), duration_s=duration_s, **extras))
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as workers:
+        sweep = _Sweep(cases, duration_s, data, profiled, Path(folder), workers)
+        sweep.fill_caches()
+        for number in range(1, rounds + 1):
+            for size in dict.fromkeys(case.size for case in cases):
+                log.info("Round %d of %d, at %s", number, rounds, size)
+                sweep.time_size(size)
     return Results(
         date=datetime.date.today(),
         label=label,
@@ -67,14 +64,121 @@ def run_sweep(
             warm_up_s=WARM_UP_S,
             rounds=rounds,
             distinct_frames=_DISTINCT_FRAMES,
+            turn_s=TURN_S,
         ),
-        rows=tuple(_pooled(case, each) for case, each in replies.items()),
+        rows=tuple(each.row() for each in sweep.measured.values()),
     )
+
+
+class _Sweep:
+    def __init__(
+        self,
+        cases: Sequence[Case],
+        duration_s: float,
+        data: Path | None,
+        profiled: bool,
+        folder: Path,
+        workers: ExitStack,
+    ) -> None:
+        self.measured = {case: Measurements(case) for case in cases}
+        self._duration_s, self._data, self._profiled = duration_s, data, profiled
+        self._folder, self._workers = folder, workers
+        self._turn_numbers = itertools.count()
+
+    def fill_caches(self) -> None:
+        """Comes before any group loads, since an engine build can need all the memory."""
+        for case in filter(_fills_a_cache, list(self.measured)):
+            if running := self._open(case, "Preparing"):
+                running.fill_cache()
+                running.close()
+
+    def time_size(self, size: Size) -> None:
+        """The matchers stay loaded, and take turns with each group."""
+        cases = [case for case in self.measured if case.size == size]
+        opened = (self._open(case, "Loading") for case in cases if case.model in MATCHERS)
+        matchers = [each for each in opened if each and each.load()]
+        waiting = deque(case for case in cases if case.model not in MATCHERS)
+        crowded_out: set[Case] = set()
+        timed = False
+        while waiting:
+            if group := self._load_group(waiting, crowded_out):
+                self._time(matchers, group)
+                timed = True
+        if not timed:
+            self._time(matchers, [])
+        self._finish(matchers)
+
+    def _time(self, matchers: list[RunningCase], group: list[RunningCase]) -> None:
+        log.info("Timing %d cases in turns", len(matchers) + len(group))
+        take_turns(matchers, group, self._duration_s, self._turn_numbers)
+        self._finish(group)
+
+    def _finish(self, cases: list[RunningCase]) -> None:
+        for each in cases:
+            log.info("Finishing %s", each.measured.case)
+            each.finish(self._duration_s)
+
+    def _load_group(self, waiting: deque[Case], crowded_out: set[Case]) -> list[RunningCase]:
+        """Takes cases from `waiting` until the group is full.
+
+        A case that fails to load beside others may have lacked memory, on the GPU too. It joins
+        `crowded_out`, and waits to be the first of a later group.
+        """
+        group: list[RunningCase] = []
+        free_mb = available_memory_mb()
+        while waiting:
+            if group and (waiting[0] in crowded_out or _is_full(group, free_mb)):
+                break
+            case = waiting.popleft()
+            if not (running := self._open(case, "Loading")):
+                continue
+            if running.load():
+                group.append(running)
+            elif group:
+                self.measured[case].problem = None
+                crowded_out.add(case)
+                waiting.append(case)
+        return group
+
+    def _open(self, case: Case, activity: str) -> RunningCase | None:
+        """None for a case that cannot run, and for one that would repeat another."""
+        if self._repeats_a_default(case):
+            del self.measured[case]
+            return None
+        if self.measured[case].problem:
+            return None
+        log.info("%s %s", activity, case)
+        task = Task(
+            case=case,
+            frames_path=_frames_path(case.size, self._folder),
+            started_at=time.time(),
+            data=self._data,
+            profiled=self._profiled,
+        )
+        running = RunningCase(self.measured[case], task)
+        self._workers.callback(running.close)
+        return running if running.open() else None
+
+    def _repeats_a_default(self, case: Case) -> bool:
+        """Whether the sweep has this case with no precision too, and that came to the same one."""
+        default = case.precision and self.measured.get(case.model_copy(update={"precision": None}))
+        return bool(default and default.identity and default.identity.precision == case.precision)
+
+
+def _is_full(group: list[RunningCase], free_before_mb: float | None) -> bool:
+    if len(group) >= _MAX_GROUP_CASES:
+        return True
+    if free_before_mb is None:
+        return False
+    # A Jetson's GPU takes the system's memory, which is in no process's resident size.
+    taken_mb = free_before_mb - (available_memory_mb() or 0)
+    resident_mb = sum(each.memory_mb for each in group)
+    return max(taken_mb, resident_mb) > _GROUP_MEMORY_SHARE * free_before_mb
 
 
 def _fills_a_cache(case: Case) -> bool:
     """Conversions and engine builds happen once, and belong in neither start-up nor memory."""
-    if case.model == SGBM or case.backend in (EAGER, "torch", "torch-cuda"):
+    if case.model in MATCHERS or case.backend in (EAGER, "native", "torch", "torch-cuda"):
         return False
     as_shipped = case.model in BUNDLED_MODELS and case.iterations is None
     on_cpu = case.backend in ("onnxruntime", "openvino")
@@ -87,57 +191,3 @@ def _frames_path(size: Size, folder: Path) -> Path:
         pairs = scene_samples(size, _DISTINCT_FRAMES)
         np.save(path, [np.concatenate([each["left"], each["right"]]) for each in pairs])
     return path
-
-
-def _ask_worker(case: Case, folder: Path, **settings: Any) -> Reply:
-    frames_path, reply_path = _frames_path(case.size, folder), folder / "reply.json"
-    reply_path.unlink(missing_ok=True)
-    task = Task(
-        case=case,
-        frames_path=frames_path,
-        reply_path=reply_path,
-        started_at=time.time(),
-        **settings,
-    )
-    ended = subprocess.run(
-        [sys.executable, "-m", "edgestereo.bench.worker"],
-        input=task.model_dump_json().encode(),
-        capture_output=True,
-    )
-    if reply_path.exists():
-        return Reply.model_validate_json(reply_path.read_bytes())
-    last_words = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    cause = last_words or "The system may have run out of memory."
-    return Reply(problem=f"Its process ended with status {ended.returncode}. {cause}")
-
-
-def drift_percent(seconds: Sequence[float]) -> float:
-    quarter = max(1, len(seconds) // 4)
-    first_s, last_s = statistics.median(seconds[:quarter]), statistics.median(seconds[-quarter:])
-    return round(100 * (last_s / first_s - 1), 1)
-
-
-def _pooled(case: Case, replies: list[Reply]) -> Row:
-    rounds: list[Timings] = []
-    for reply in replies:
-        if reply.timings is None:
-            return Row(case=_without_folders(case), problem=reply.problem)
-        rounds.append(reply.timings)
-    first, host_s = rounds[0], [each for timings in rounds for each in timings.host_s]
-    figures = Figures(
-        identity=first.identity,
-        host=Latency.of(host_s),
-        network=Latency.of([each for timings in rounds for each in timings.network_s]),
-        drift_percent=drift_percent(host_s),
-        start_up_s=statistics.median(each.start_up_s for each in rounds),
-        peak_memory_mb=max(each.peak_memory_mb or 0 for each in rounds) or None,
-        sensors=summarise([each.sensors for each in rounds]),
-        accuracy=first.accuracy,
-        profile=first.profile,
-    )
-    return Row(case=_without_folders(case), figures=figures)
-
-
-def _without_folders(case: Case) -> Case:
-    """Results get shared, and a model's folder means nothing on another machine."""
-    return case.model_copy(update={"model": Path(case.model).name})

@@ -4,15 +4,18 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from edgestereo.bench.disturbance import find_disturbances
+from edgestereo.bench.ratios import Ratio, times_reference, times_sgbm
 from edgestereo.bench.records import Figures, Results, Row
 from edgestereo.formats.spreadsheet import Cell, encode_csv
 
 TEXT_COLUMNS = ("Device", "Model", "Back end", "Precision", "Size")
-BRIEF_COLUMNS = (*TEXT_COLUMNS, "Iters", "FPS", "p50 ms", "p99 ms", "x SGBM", "W", "Notes")
 _PREFACE = """# Benchmark results
 
 Times are from host to host, or of the network alone. `x SGBM` is relative to the SGBM row of the
-same sweep. `Iters` counts the first GRU stage's iterations.
+same sweep. Where the cases took turns, it is the median of the turns' ratios, and its spread is
+their interquartile range. `Iters` counts the first GRU stage's iterations. The times of a row that
+is noted as disturbed are not reliable.
 """
 
 
@@ -43,7 +46,17 @@ def _settings(row: Row, figures: Figures) -> dict[str, Any]:
     }
 
 
-def _cells(results: Results, row: Row, figures: Figures) -> dict[str, Cell]:
+def ratio_headings(reference: str) -> tuple[str, str]:
+    return f"x {reference}", f"x {reference} spread %"
+
+
+def _ratio_cells(reference: str, ratio: Ratio | None) -> dict[str, Cell]:
+    median, spread_percent = ratio or (None, None)
+    cells = median, None if spread_percent is None else round(spread_percent)
+    return dict(zip(ratio_headings(reference), cells, strict=True))
+
+
+def _cells(results: Results, row: Row, figures: Figures, against: Sequence[str]) -> dict[str, Cell]:
     identity, sensors = figures.identity, figures.sensors
     cells: dict[str, Cell] = {
         "Device": results.device(figures),
@@ -56,8 +69,10 @@ def _cells(results: Results, row: Row, figures: Figures) -> dict[str, Cell]:
     }
     for prefix, latency in {"": figures.host, "Network ": figures.network}.items():
         cells |= {f"{prefix}p{n} ms": getattr(latency, f"p{n}_ms") for n in (50, 95, 99)}
+    cells |= _ratio_cells("SGBM", times_sgbm(results, row))
+    for reference in against:
+        cells |= _ratio_cells(reference, times_reference(results, row, reference))
     cells |= {
-        "x SGBM": results.times_sgbm(row),
         "Drift %": round(figures.drift_percent),
         "Start-up s": figures.start_up_s,
         "Memory MB": figures.peak_memory_mb,
@@ -72,8 +87,11 @@ def _cells(results: Results, row: Row, figures: Figures) -> dict[str, Cell]:
     return cells
 
 
-def measured_table(sweeps: Sequence[Results]) -> Table:
-    """A row is flagged where it differs from the first row of its model, in more than back end."""
+def measured_table(sweeps: Sequence[Results], against: Sequence[str] = ()) -> Table:
+    """A row is flagged where it differs from the first row of its model, in more than back end.
+
+    Each reference in `against`, as `times_reference` takes it, adds a ratio and its spread.
+    """
     rows, first_settings = [], dict[str, dict[str, Any]]()
     for results in sweeps:
         for row in results.rows:
@@ -85,7 +103,9 @@ def measured_table(sweeps: Sequence[Results]) -> Table:
             notes = [f"other {', '.join(differing)}"] if differing else []
             notes += ["untrained"] if figures.identity.untrained else []
             notes += ["throttled"] if figures.sensors.throttled else []
-            rows.append(_cells(results, row, figures) | {"Notes": "; ".join(notes) or None})
+            notes += ["disturbed"] if find_disturbances(results, row) else []
+            cells = _cells(results, row, figures, against)
+            rows.append(cells | {"Notes": "; ".join(notes) or None})
     headings = dict.fromkeys(heading for row in rows for heading in row)
     filled = [each for each in headings if any(row.get(each) is not None for row in rows)]
     return Table(sorted(filled, key=lambda heading: heading == "Notes"), rows)
@@ -128,13 +148,13 @@ def markdown_table(table: Table) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [headings, rule, *rows])
 
 
-def as_markdown(sweeps: Sequence[Results]) -> str:
-    measured, failed = measured_table(sweeps), failed_table(sweeps)
+def as_markdown(sweeps: Sequence[Results], against: Sequence[str] = ()) -> str:
+    measured, failed = measured_table(sweeps, against), failed_table(sweeps)
     parts = [_PREFACE, markdown_table(measured)] if measured.rows else []
     return "\n".join(parts + ([f"## Not run\n\n{markdown_table(failed)}"] if failed.rows else []))
 
 
-def as_csv(sweeps: Sequence[Results]) -> str:
-    measured, failed = measured_table(sweeps), failed_table(sweeps)
+def as_csv(sweeps: Sequence[Results], against: Sequence[str] = ()) -> str:
+    measured, failed = measured_table(sweeps, against), failed_table(sweeps)
     headings = list(dict.fromkeys(measured.headings + failed.headings))
     return encode_csv(headings, measured.rows + failed.rows)

@@ -1,4 +1,4 @@
-"""One case in a process of its own: a task on standard input, and a reply in the task's file."""
+"""One case in a process of its own, which answers requests and is idle between them."""
 
 import itertools
 import re
@@ -9,45 +9,22 @@ from pathlib import Path
 
 import numpy as np
 
-from edgestereo.bench.cases import Case
-from edgestereo.bench.records import Accuracy, Identity, Profile, Sensors
+from edgestereo.bench.messages import REPLY_MARK, Reply, Request, Task
+from edgestereo.bench.records import Accuracy
 from edgestereo.bench.sensors import find_probe, sampling, summarise
 from edgestereo.bench.subjects import Call, Subject, open_subject
+from edgestereo.bench.system_load import foreign_cpu_percent, read_cpu_times, wait_until_idle
 from edgestereo.data.benchmarks import find_benchmarks
 from edgestereo.errors import EdgeStereoError
 from edgestereo.evaluation.scoring import mean_scores, score_scenes
-from edgestereo.formats.records import Record
 from edgestereo.runtime.machine import read_system_file
 
 WARM_UP_S = 0.5
-_MIN_FRAMES = 2
-_NETWORK_SHARE, _MAX_NETWORK_S = 1 / 3, 5
-
-
-class Task(Record):
-    case: Case
-    frames_path: Path  # (N, 2, H, W, 3) uint8
-    reply_path: Path
-    started_at: float  # on the wall clock, which both processes share
-    duration_s: float | None  # None only fills the caches
-    data: Path | None = None
-    profiled: bool = False
-
-
-class Timings(Record):
-    identity: Identity
-    host_s: list[float]
-    network_s: list[float]
-    start_up_s: float
-    peak_memory_mb: float | None
-    sensors: Sensors
-    accuracy: dict[str, Accuracy]
-    profile: Profile | None
-
-
-class Reply(Record):
-    timings: Timings | None = None
-    problem: str | None = None
+# After another case's turn, a CPU has caches to refill, and a GPU has a clock to raise.
+_CPU_REWARM_S, _GPU_REWARM_S = 0.02, 0.25
+_NETWORK_SHARE = 1 / 3
+# NVML reports the mean power of the last second.
+_SENSOR_LAG_S = 1.0
 
 
 def time_calls(calls: Sequence[Call], duration_s: float, min_count: int) -> list[float]:
@@ -85,43 +62,101 @@ def _accuracy(subject: Subject, data: Path) -> dict[str, Accuracy]:
     return accuracy
 
 
-def measure(task: Task) -> Timings | None:
-    frames = np.load(task.frames_path)
-    subject = open_subject(task.case)
-    probe = find_probe(on_gpu=subject.identity.on_gpu)
-    calls = [subject.host_call(left, right) for left, right in frames]
-    (first_s,) = time_calls(calls, 0, 1)
-    start_up_s = time.time() - task.started_at
-    if task.duration_s is None:
-        return None
-    # A first frame that takes seconds has warmed all that there is to warm.
-    warm_up_s = WARM_UP_S if first_s < 10 * WARM_UP_S or subject.identity.on_gpu else 0
-    time_calls(calls, warm_up_s, 0)
-    with sampling(probe) as samples:
-        host_s = time_calls(calls, task.duration_s, _MIN_FRAMES)
-    memory_mb = peak_memory_mb()
-    with subject.network_call(*frames[0]) as call:
-        network_s = time_calls([call], min(task.duration_s * _NETWORK_SHARE, _MAX_NETWORK_S), 1)
-    return Timings(
-        identity=subject.identity,
-        host_s=host_s,
-        network_s=network_s,
-        start_up_s=round(start_up_s, 3),
-        peak_memory_mb=memory_mb,
-        sensors=summarise(samples),
-        accuracy=_accuracy(subject, task.data) if task.data else {},
-        profile=subject.profile(*frames[0]) if task.profiled else None,
-    )
+class _Timer:
+    def __init__(self, task: Task) -> None:
+        self._task, self._frames = task, np.load(task.frames_path)
+        self._subject = open_subject(task.case)
+        self._probe = find_probe(on_gpu=self._subject.identity.on_gpu)
+        self._calls = [self._subject.host_call(left, right) for left, right in self._frames]
+        self._network_call = self._subject.network_call(*self._frames[0])
+        self._frames_run, self._frame_s = 0, 0.0
+
+    def answer(self, request: Request) -> Reply:
+        match request.step:
+            case "open":
+                return Reply(identity=self._subject.identity)
+            case "load":
+                return self._load(request.duration_s)
+            case "turn":
+                return self._take_turn(request.duration_s)
+            case "sustain":
+                return self._sustain(request.duration_s)
+            case "finish":
+                return self._finish()
+
+    def _time_host(self, duration_s: float, min_count: int) -> list[float]:
+        """Goes on from the last pair, so that turns of one frame do not all see the same one."""
+        first = self._frames_run % len(self._calls)
+        seconds = time_calls(self._calls[first:] + self._calls[:first], duration_s, min_count)
+        self._frames_run += len(seconds)
+        self._frame_s = min(seconds, default=self._frame_s)
+        return seconds
+
+    def _load(self, warm_up_s: float) -> Reply:
+        self._time_host(0, 1)
+        start_up_s = round(time.time() - self._task.started_at, 3)
+        # A first frame that takes seconds has warmed all that there is to warm.
+        if self._frame_s < 10 * WARM_UP_S or self._subject.identity.on_gpu:
+            self._time_host(warm_up_s, 0)
+        return Reply(
+            start_up_s=start_up_s,
+            host_s=[self._frame_s],
+            peak_memory_mb=peak_memory_mb(),
+            sensors=self._probe(),
+        )
+
+    def _warm_again(self, duration_s: float) -> None:
+        """A cold start is too small a part of a slow frame to be worth a second frame."""
+        if self._frame_s < WARM_UP_S:
+            self._time_host(duration_s, 1)
+
+    def _take_turn(self, duration_s: float) -> Reply:
+        self._warm_again(_GPU_REWARM_S if self._subject.identity.on_gpu else _CPU_REWARM_S)
+        before = read_cpu_times()
+        host_s = network_s = self._time_host(duration_s, 1)
+        if self._network_call:
+            network_s = time_calls([self._network_call], duration_s * _NETWORK_SHARE, 1)
+        return Reply(
+            host_s=host_s,
+            network_s=network_s,
+            foreign_cpu_percent=foreign_cpu_percent(before, read_cpu_times()),
+            peak_memory_mb=peak_memory_mb(),
+        )
+
+    def _sustain(self, duration_s: float) -> Reply:
+        self._warm_again(_SENSOR_LAG_S)
+        with sampling(self._probe) as samples:
+            host_s = self._time_host(duration_s, 1)
+        return Reply(host_s=host_s, sensors=summarise(samples), peak_memory_mb=peak_memory_mb())
+
+    def _finish(self) -> Reply:
+        task, subject = self._task, self._subject
+        return Reply(
+            accuracy=_accuracy(subject, task.data) if task.data else {},
+            profile=subject.profile(*self._frames[0]) if task.profiled else None,
+        )
+
+
+def _send(reply: Reply) -> None:
+    sys.stdout.flush()
+    sys.stdout.buffer.write(b"\n" + REPLY_MARK + reply.model_dump_json().encode() + b"\n")
+    sys.stdout.buffer.flush()
 
 
 def main() -> None:
-    task = Task.model_validate_json(sys.stdin.buffer.read())
+    """Standard input holds the task, then a request on each line. Its end ends the process."""
+    task = Task.model_validate_json(sys.stdin.buffer.readline())
     try:
-        reply = Reply(timings=measure(task))
+        timer = _Timer(task)
+        for line in sys.stdin.buffer:
+            request = Request.model_validate_json(line)
+            reply = timer.answer(request)
+            # The reply lets another case begin, except after "open", which is within start-up.
+            if request.step != "open":
+                wait_until_idle()
+            _send(reply)
     except EdgeStereoError as reason:
-        reply = Reply(problem=str(reason))
-    # Standard output is not used, since libraries print to it.
-    task.reply_path.write_text(reply.model_dump_json(), encoding="utf-8")
+        _send(Reply(problem=str(reason)))
 
 
 if __name__ == "__main__":
