@@ -5,7 +5,7 @@ import threading
 import weakref
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,11 +22,13 @@ from edgestereo.geometry.rig import Rig
 from edgestereo.runtime.backends.base import Backend, Job
 from edgestereo.runtime.backends.choice import choose_backend
 from edgestereo.runtime.device_arrays import device_view, shared_stream
-from edgestereo.runtime.live.sources import SourceName, open_source, source_options
-from edgestereo.runtime.live.stream import DepthStream
 from edgestereo.runtime.preparation import Prepared, Preparer, positive
 from edgestereo.runtime.result import DepthResult, DeviceResult
 from edgestereo.weights import DEFAULT_MODEL
+
+if TYPE_CHECKING:
+    from edgestereo.runtime.live.sources import SourceName
+    from edgestereo.runtime.live.stream import DepthStream
 
 
 class DepthEstimator:
@@ -41,7 +43,7 @@ class DepthEstimator:
             shrunk to fit and smaller ones padded. By default, frames are shrunk to 1280 px wide.
         max_disparity: The largest disparity to measure, in the frame's pixels.
         min_depth_m: The nearest depth to measure, in place of that. It needs a rig.
-        iters: GRU iterations. Changing a bundled model's needs the `train` extra.
+        iters: GRU iterations. Another count needs the native back end or the `train` extra.
         bit_depth: The bits in use in uint16 views. By default, each pair's brightest pixel tells.
         level_rows: Measure and remove a vertical offset of up to 4 px, in each pair.
         compiled: Run `torch.compile` first, on a PyTorch back end.
@@ -113,8 +115,8 @@ class DepthEstimator:
 
     def stream(
         self,
-        source: SourceName,
-        right_source: SourceName | None = None,
+        source: "SourceName",
+        right_source: "SourceName | None" = None,
         *,
         rectified: bool = False,
         layout: str = "side-by-side",
@@ -123,11 +125,14 @@ class DepthEstimator:
         fps: float | None = None,
         pixel_format: str | None = None,
         max_skew_ms: float | None = None,
-    ) -> DepthStream:
+    ) -> "DepthStream":
         """Depth from a camera, a URL, ROS topics, a video or a pair folder, as an iterator.
 
         Sources and options are those of `edgestereo live`.
         """
+        from edgestereo.runtime.live.sources import open_source, source_options
+        from edgestereo.runtime.live.stream import DepthStream
+
         options = source_options(
             layout=layout,
             swap=swap,

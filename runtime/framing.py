@@ -51,7 +51,8 @@ class Framing:
 
     def disparity_px(self, output: FloatMap) -> FloatMap:
         """A new array, in the frame's own pixels, never negative."""
-        small_px: FloatMap = np.maximum(self._cropped(output), 0)
+        # `np.maximum` with a scalar takes four times as long.
+        small_px: FloatMap = self._cropped(output).clip(0, np.inf)
         if self.inner == self.frame:
             return small_px
         disparity_px: FloatMap = cv2.resize(small_px, self.frame, interpolation=cv2.INTER_LINEAR)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from edgestereo.errors import InputError, OutputError
 from edgestereo.formats.arrays import FloatMap
 from edgestereo.formats.images import encode_png
@@ -76,8 +78,12 @@ class OutputPlan:
 
 
 def encode_cloud(result: DepthResult, keep: DepthFilter) -> bytes:
-    kept = keep.mask(result)
-    return encode_ply(result.points_m(0)[kept], result.left[kept])
+    kept = np.flatnonzero(keep.mask(result))
+    # `take` is several times as fast on rows of three as indexing with the mask.
+    points_m, colours = (
+        each.reshape(-1, 3).take(kept, 0) for each in (result.points_m(0), result.left)
+    )
+    return encode_ply(points_m, colours)
 
 
 def plan_outputs(

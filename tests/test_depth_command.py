@@ -239,8 +239,3 @@ def test_likely_slips_are_warned_of(tmp_path):
     slips = told(right, "--focal-px", 3.6, "--baseline-m", 120, "-o", tmp_path / "out")
     assert ("baseline 120 m" in slips, "not in mm" in slips) == (True, True)
     assert "earlier run" in told(right, "-o", tmp_path / "out")
-
-
-def test_the_command_starts_before_the_heavy_imports():
-    code = "import sys, edgestereo.cli.main; print({'onnx', 'cv2', 'numpy'} & {*sys.modules})"
-    assert run_python(code).stdout == "set()\n"

@@ -19,7 +19,7 @@ from edgestereo.cli.options import (
     rig_options,
     view_options,
 )
-from edgestereo.cli.terminal import build_progress, counted, print_json, progress_bars, say
+from edgestereo.cli.terminal import BarsOnDemand, counted, print_json, say
 from edgestereo.formats.pairs import find_pairs, survey_pairs
 from edgestereo.runtime.batch import PairReport, process_pair, refuse_to_overwrite
 from edgestereo.runtime.estimator import DepthEstimator
@@ -78,13 +78,13 @@ def command(
         keep.require_no_depth()
     if pairs[0].right is None and left.exists():
         log.info("Reading %s as two views side by side", left)
-    with progress_bars() as bars:
+    with BarsOnDemand() as bars:
         if len(pairs) > 1:
             shared_bit_depth = survey_pairs(
                 bars.track(pairs, description="Checking"), rig.for_frame if rig else None
             )
             bit_depth = shared_bit_depth if bit_depth is None else bit_depth
-        options |= {"rig": rig, "bit_depth": bit_depth, "progress": build_progress(bars)}
+        options |= {"rig": rig, "bit_depth": bit_depth, "progress": bars.report_build}
         with DepthEstimator(**options) as estimator:
             plan = plan_outputs(
                 output,

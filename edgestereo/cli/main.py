@@ -1,6 +1,9 @@
 """The `edgestereo` command."""
 
+import gc
 import importlib
+import sys
+from types import ModuleType
 from typing import Any
 
 import click
@@ -26,6 +29,21 @@ _MODULES = {
 }
 
 
+def _import_for_good(name: str) -> ModuleType:
+    """What an import makes lives until exit, so the garbage collector is kept from walking it.
+
+    Those walks, during the import and again at exit, take a tenth of a short command's time.
+    """
+    if name in sys.modules or not gc.isenabled():
+        return importlib.import_module(name)
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class _Commands(click.Group):
     """Loads only the command that is run, and words a user's mistake without a traceback."""
 
@@ -35,9 +53,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        command: click.Command = importlib.import_module(
-            f"edgestereo.cli.{_MODULES[cmd_name]}"
-        ).command
+        command: click.Command = _import_for_good(f"edgestereo.cli.{_MODULES[cmd_name]}").command
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

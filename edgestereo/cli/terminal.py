@@ -7,27 +7,21 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
 
 import click
-from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    Progress,
-    TaskID,
-    TaskProgressColumn,
-    TextColumn,
-    TimeRemainingColumn,
-)
-from rich.table import Table
 
 if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
+
     from edgestereo.export.engine import BuildProgress
 
 log = logging.getLogger(__name__)
 
 _PIPED_WIDTH, _LOG_EVERY_S = 200, 10
+Item = TypeVar("Item")
 
 
 def printable(text: str) -> str:
@@ -47,6 +41,9 @@ def print_json(document: object) -> None:
 def print_table(
     title: str | None, headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1
 ) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
     table = Table(box=None, pad_edge=False)
     for place, heading in enumerate(headings):
         table.add_column(
@@ -81,8 +78,17 @@ def log_to_stderr(verbose: bool) -> Iterator[None]:
         logger.setLevel(logging.NOTSET)
 
 
-def progress_bars(*, shown: bool = True) -> Progress:
+def progress_bars(*, shown: bool = True) -> "Progress":
     """They show on a terminal only, and leave nothing behind."""
+    from rich.console import Console
+    from rich.progress import (
+        BarColumn,
+        Progress,
+        TaskProgressColumn,
+        TextColumn,
+        TimeRemainingColumn,
+    )
+
     console = Console(stderr=True)
     return Progress(
         TextColumn("{task.description}", markup=False),
@@ -96,7 +102,7 @@ def progress_bars(*, shown: bool = True) -> Progress:
     )
 
 
-def build_progress(bars: Progress) -> "BuildProgress":
+def build_progress(bars: "Progress") -> "BuildProgress":
     """A bar for each open phase of an engine build."""
     if bars.disable:
         return logged_build_progress()
@@ -110,6 +116,24 @@ def build_progress(bars: Progress) -> "BuildProgress":
             bars.remove_task(tasks.pop(phase))
 
     return report
+
+
+class BarsOnDemand(ExitStack):
+    """For a job that may be over at once, which should not wait for the bars' library to load."""
+
+    @cached_property
+    def _bars(self) -> "Progress":
+        return self.enter_context(progress_bars())
+
+    @cached_property
+    def _build_progress(self) -> "BuildProgress":
+        return build_progress(self._bars)
+
+    def track(self, items: Sequence[Item], description: str) -> Iterable[Item]:
+        return self._bars.track(items, description=description) if len(items) > 1 else items
+
+    def report_build(self, phase: str, done: int, total: int) -> None:
+        self._build_progress(phase, done, total)
 
 
 def logged_build_progress() -> "BuildProgress":

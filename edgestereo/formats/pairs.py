@@ -3,9 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
-
-from natsort import natsorted
+from typing import NamedTuple, TypeVar
 
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Array, Size, size_of
@@ -14,6 +12,7 @@ from edgestereo.formats.pixels import guess_bit_depth
 
 _SIDES = ("left", "right")
 _MISSING_SHOWN = 3
+_Name = TypeVar("_Name", str, Path)
 
 
 class PairFiles(NamedTuple):
@@ -59,14 +58,23 @@ def find_pairs(
     _check_partners(left, right, first, lone)
     return [
         PairFiles(name, left[name], right[name], swap)
-        for name in natsorted(left.keys() & right.keys())
+        for name in _naturally_sorted(left.keys() & right.keys())
     ]
+
+
+def _naturally_sorted(names: Iterable[_Name]) -> list[_Name]:
+    # It is slow to load, and a single pair has no use for it.
+    from natsort import natsorted
+
+    return natsorted(names)
 
 
 def list_folder(folder: Path) -> list[Path]:
     """In natural order, without hidden files such as the `._` twins that macOS leaves."""
     try:
-        return natsorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+        return _naturally_sorted(
+            entry for entry in folder.iterdir() if not entry.name.startswith(".")
+        )
     except OSError as cause:
         raise InputError(f"Cannot list {folder}: {cause.strerror}. Check the path.") from cause
 
@@ -100,7 +108,7 @@ def _check_partners(
             f"{folder} holds no pairs. It needs left/ and right/ folders with the same file "
             "names, or files named like left01.png and right01.png."
         )
-    alone = natsorted((left | right)[name] for name in left.keys() ^ right.keys())
+    alone = _naturally_sorted((left | right)[name] for name in left.keys() ^ right.keys())
     if lone is not None:
         lone += [f"The other view is missing for {path}." for path in alone]
     elif alone:

@@ -1,12 +1,30 @@
 """Coloured point clouds as binary PLY."""
 
+import numpy as np
+
 from edgestereo.formats.arrays import Array
+
+_HEADER = """\
+ply
+format binary_little_endian 1.0
+element vertex {count}
+property float x
+property float y
+property float z
+property uchar red
+property uchar green
+property uchar blue
+property uchar alpha
+end_header
+"""
+_VERTEX = np.dtype([("position", "V12"), ("colour", "V3"), ("alpha", "u1")])
 
 
 def encode_ply(points_m: Array, colours: Array) -> bytes:
     """From (N, 3) float32 positions and (N, 3) uint8 RGB."""
-    # Importing it takes longer than a depth map, so only those who want a cloud pay.
-    import trimesh
-
-    cloud = trimesh.PointCloud(points_m, colours) if len(points_m) else trimesh.Trimesh()
-    return bytes(trimesh.exchange.ply.export_ply(cloud, encoding="binary"))
+    vertices = np.empty(len(points_m), _VERTEX)
+    # As opaque items, rows are copied whole, several times as fast as number by number.
+    vertices["position"] = np.ascontiguousarray(points_m, "<f4").view("V12")[:, 0]
+    vertices["colour"] = np.ascontiguousarray(colours, np.uint8).view("V3")[:, 0]
+    vertices["alpha"] = 255
+    return _HEADER.format(count=len(vertices)).encode() + vertices.data

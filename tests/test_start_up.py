@@ -1,0 +1,93 @@
+"""What a short command must not wait for. Each test looks at a fresh interpreter's modules."""
+
+import json
+
+import pytest
+
+from edgestereo.cli.terminal import BarsOnDemand
+from edgestereo.runtime import gpu
+from tests.support import MIDDLEBURY_CALIB, files_under, run_python, save_pair
+
+UNUSED = {
+    *("onnx", "onnxruntime", "onnxslim", "google.protobuf", "ml_dtypes", "openvino", "tensorrt"),
+    *("torch", "scipy", "skimage", "matplotlib", "trimesh"),
+    *("flask", "cheroot", "rich", "natsort", "filelock"),
+    *("edgestereo.data", "edgestereo.runtime.live"),
+}
+# Stands for any back end that runs from the weights alone.
+DEPTH_FROM_WEIGHTS = """
+import sys
+import numpy as np
+from edgestereo.cli.main import main
+from edgestereo.runtime.backends import base, choice
+
+class FromWeights(base.Backend):
+    name, precisions = "from-weights", ("fp32",)
+    check = classmethod(lambda cls: "1")
+    close = lambda self: None
+
+    def __init__(self, job):
+        assert job.model.weights() and job.model.spec
+        self._map = np.ones((1, job.size.height, job.size.width), np.float32)
+
+    def run(self, inputs):
+        return {"disparity": self._map, "confidence": self._map}
+
+choice.BACKENDS[FromWeights.name] = FromWeights
+main(["depth", *sys.argv[1:], "--backend", FromWeights.name], standalone_mode=False)
+"""
+
+
+def modules_after(code, *arguments):
+    ended = run_python(f"{code}\nimport json, sys; print(json.dumps([*sys.modules]))", *arguments)
+    assert ended.returncode == 0, ended.stderr
+    return set(json.loads(ended.stdout.splitlines()[-1]))
+
+
+def test_the_command_starts_before_the_heavy_imports():
+    assert not modules_after("import edgestereo.cli.main") & {"cv2", "numpy", *UNUSED}
+
+
+@pytest.mark.parametrize("form", ["bundled", "other iterations", "checkpoint", "export"])
+def test_depth_from_weights_imports_only_what_it_uses(form, request, tmp_path):
+    options = {
+        "bundled": lambda: (),
+        "other iterations": lambda: ("--iters", 1),
+        "checkpoint": lambda: ("--model", request.getfixturevalue("tiny_checkpoint")),
+        "export": lambda: ("--model", request.getfixturevalue("tiny_onnx")),
+    }[form]()
+    (calib := tmp_path / "calib.txt").write_text(MIDDLEBURY_CALIB)
+    arguments = *save_pair(tmp_path), "--calib", calib, "-o", tmp_path / "out", *options
+    to_read_it = {"onnx", "google.protobuf", "ml_dtypes"} if form == "export" else set()
+    assert not modules_after(DEPTH_FROM_WEIGHTS, *arguments) & (UNUSED - to_read_it)
+    assert len(files_under(tmp_path / "out")) == 5
+
+
+@pytest.mark.skipif(gpu.has_nvidia_hardware(), reason="needs a machine with no GPU")
+def test_gpu_back_ends_refuse_before_they_import_anything():
+    code = """
+from contextlib import suppress
+from edgestereo import BackendError
+from edgestereo.runtime.backends.choice import BACKENDS
+for name in "tensorrt", "onnxruntime-cuda", "torch-cuda":
+    with suppress(BackendError):
+        raise SystemExit(f"{name} ran with no GPU: {BACKENDS[name].check()}")
+"""
+    assert not modules_after(code) & UNUSED
+
+
+def test_garbage_is_collected_again_once_a_command_has_loaded():
+    code = """
+import gc
+from edgestereo.cli.main import main
+main(["depth", "--help"], standalone_mode=False)
+print(gc.isenabled(), gc.get_freeze_count() > 0)
+"""
+    assert run_python(code).stdout.endswith("True True\n")
+
+
+def test_bars_on_demand_pass_on_items_and_an_engines_progress(caplog):
+    with caplog.at_level("INFO"), BarsOnDemand() as bars:
+        assert [list(bars.track(items, "Counting")) for items in ([1], [1, 2])] == [[1], [1, 2]]
+        bars.report_build("Tuning", 1, 4)
+    assert "Tuning, step 1 of 4" in caplog.text
