@@ -4,6 +4,8 @@ NAME ?= gpu
 BIN := $(VENV)/bin
 # A Jetson's OpenCV and TensorRT are the system's.
 VENV_FLAGS := $(if $(wildcard /etc/nv_tegra_release),--system-site-packages)
+NATIVE := runtime/backends/native
+CPP := $(wildcard $(NATIVE)/csrc/* tests/native/*.cpp)
 
 .PHONY: demo test test-slow test-gpu bench-gpu lint format locks results pictures
 
@@ -27,10 +29,14 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
+	$(BIN)/clang-tidy --quiet $(filter %.cpp,$(CPP)) -- -std=c++17 -Wall -Wextra -Wno-psabi \
+		-DLANES=8 -DSOURCE_CHECKSUM=0 -I$(NATIVE)/csrc
 
 format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+	$(BIN)/clang-format -i $(CPP)
 
 locks: $(VENV)/.dev
 	$(BIN)/python docker/lock.py
@@ -46,7 +52,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV_FLAGS) $(VENV)
 
 # In the default editable mode, a clone named edgestereo hides the package from scripts beside it.
-$(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/.%: pyproject.toml constraints.txt setup.py $(NATIVE)/builds.py $(NATIVE)/csrc/* | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]' \
 		--config-settings editable_mode=compat
 	touch $@

@@ -13,6 +13,7 @@ from edgestereo.export.conversion import graph_at
 from edgestereo.export.graphs import Arrays, fix_size
 from edgestereo.export.models import EngineModel
 from edgestereo.runtime.backends.base import Backend, Job, LayerTime
+from edgestereo.runtime.backends.native.backend import NativeBackend
 
 _RUNS = 10
 # The first pattern that a layer's name holds gives its stage.
@@ -57,7 +58,7 @@ def profile_backend(kind: type[Backend], job: Job, inputs: Arrays) -> Profile:
     with closing(kind(job)) as backend:
         layers = backend.layer_times(inputs, _RUNS)
     nodes = megabytes = None
-    if not isinstance(job.model, EngineModel):
+    if kind is not NativeBackend and not isinstance(job.model, EngineModel):
         graph = onnx.load_model_from_string(graph_at(job.model, job.graph_precision))
         nodes, megabytes = graph_size(fix_size(graph, job.size))
     return Profile(

@@ -3,7 +3,7 @@ ARG BASE_IMAGE=docker.io/library/debian:bookworm-slim
 
 FROM ${BASE_IMAGE} AS build
 COPY docker/packages.sh /build/
-RUN /build/packages.sh python3-venv
+RUN /build/packages.sh python3-venv g++
 COPY docker/locks /build/locks
 COPY docker/dependencies.sh /build/
 RUN /build/dependencies.sh

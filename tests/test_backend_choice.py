@@ -31,16 +31,16 @@ def test_a_named_back_end_is_never_replaced(name):
 def test_auto_says_what_it_took(caplog, tiny_checkpoint):
     with caplog.at_level(logging.INFO):
         chosen = DepthEstimator().backend
-    assert chosen in ("openvino", "onnxruntime")
+    assert chosen == "native"
     assert [record.levelname for record in caplog.records] == ["INFO"]
     assert f"zero on {chosen}" in caplog.text
-    assert DepthEstimator(tiny_checkpoint).backend == "torch"
+    assert DepthEstimator(tiny_checkpoint).backend == chosen
     assert DepthEstimator(iters=1).backend == chosen
 
 
 @without_gpu
 def test_auto_warns_of_a_gpu_left_idle(unusable_gpu, caplog):
-    assert DepthEstimator().backend in ("openvino", "onnxruntime")
+    assert DepthEstimator().backend == "native"
     assert "has an NVIDIA GPU" in caplog.text
     assert "edgestereo[tensorrt]" in caplog.text
 
@@ -79,9 +79,9 @@ print("openvino" in sys.modules, [name for name in sys.modules if "openvino_tele
 def test_doctor_gives_each_back_ends_verdict():
     report = succeed_json("doctor", "--check")
     backends = {each["name"]: each for each in report["backends"]}
-    assert list(backends)[:4] == ["tensorrt", "onnxruntime-cuda", "openvino", "onnxruntime"]
+    assert list(backends)[:4] == ["tensorrt", "onnxruntime-cuda", "native", "openvino"]
     assert "driver" in backends["tensorrt"]["problem"]
-    assert backends["onnxruntime"]["gap_px"] < 0.001
+    assert max(backends[name]["gap_px"] for name in ("native", "onnxruntime")) < 0.001
     assert report["machine"]["gpu"] is None
 
 

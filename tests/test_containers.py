@@ -153,6 +153,7 @@ def test_the_cpu_image_gets_depth_from_a_video_as_its_own_user(builder, tmp_path
         container, "live", "pairs.avi", *RIG, "--record", "out", volume=f"{shared}:/data"
     )
     assert ended.returncode == 0, ended.stderr
+    assert "on native" in ended.stderr
     depth = shared / "out/depth/000002.png"
     assert np.median(read_image(depth)) == pytest.approx(5000, rel=0.03)
     assert depth.stat().st_uid == 1000

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import sys
@@ -11,6 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from edgestereo.runtime.backends.native.builds import BUILDS
+from edgestereo.runtime.gpu import has_nvidia_hardware
 from tests.support import ROOT, run, save_pair
 
 pytestmark = pytest.mark.slow
@@ -44,17 +47,18 @@ def wheel(repository, tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-def install_and_use(python, folder, *requirements):
+def install_and_use(python, folder, *requirements, backend="native", settings=None):
     run(python, "-m", "venv", folder / "venv")
     programs = folder / "venv/bin"
-    run(programs / "pip", "install", "--quiet", "--no-compile", *requirements)
+    run(programs / "pip", "install", "--quiet", "--no-compile", *requirements, env=settings)
     assert "torch" not in run(programs / "pip", "list").split()
 
     def edgestereo(*arguments):
         return run(programs / "edgestereo", *arguments, cwd=folder)
 
     rig = "--focal-px", 500, "--baseline-m", 0.1
-    edgestereo("depth", *save_pair(folder), *rig, "-o", "out", "--format", "npy")
+    report = edgestereo("depth", *save_pair(folder), *rig, "-o", "out", "--format", "npy", "--json")
+    assert json.loads(report)["backend"] == backend or has_nvidia_hardware()
     assert np.nanmedian(np.load(folder / "out/depth.npy")) == pytest.approx(5, rel=0.025)
     return edgestereo
 
@@ -72,19 +76,34 @@ def test_the_wheel_holds_the_tree(wheel, repository):
     for folder, _, names in os.walk(package, followlinks=True):
         tree |= {str(Path(folder, name).relative_to(repository)) for name in names}
     packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
-    assert packed == {name for name in tree if "/bench/results/" not in name}
+    libraries = {name for name in packed if name.endswith(".abi3.so")}
+    assert len(libraries) == len(BUILDS[platform.machine()])
+    assert "-cp310-abi3-" in wheel.name
+    assert packed - libraries == {name for name in tree if "/bench/results/" not in name}
 
 
 def test_the_wheel_runs_depth_export_demo_and_bench(wheel, tmp_path):
     edgestereo = install_and_use(sys.executable, tmp_path, wheel)
     check_conversions(edgestereo)
     assert "rendered" in edgestereo("demo")
-    options = "--size", "128x64", "--duration", 0, "--backend", "onnxruntime", "--json"
+    options = "--size", "128x64", "--duration", 0, "--backend", "native", "--profile", "--json"
     assert all(row["figures"] for row in json.loads(edgestereo("bench", *options))["rows"])
 
 
-def test_a_git_url_runs_depth(repository, tmp_path):
-    install_and_use(sys.executable, tmp_path, f"git+file://{repository}")
+def test_a_git_url_runs_a_checkpoint_with_other_iterations(repository, tiny_checkpoint, tmp_path):
+    edgestereo = install_and_use(sys.executable, tmp_path, f"git+file://{repository}")
+    options = "--model", tiny_checkpoint, "--iters", 3, "--backend", "native", "--json"
+    report = json.loads(edgestereo("depth", "left.png", "right.png", "-o", "d.pfm", *options))
+    assert report["iterations"] == 3
+
+
+def test_with_no_compiler_the_install_works_and_doctor_says_so(repository, tmp_path):
+    settings = os.environ | dict.fromkeys(("CC", "CXX"), str(tmp_path / "no-compiler"))
+    url = f"git+file://{repository}"
+    edgestereo = install_and_use(
+        sys.executable, tmp_path, url, backend="onnxruntime", settings=settings
+    )
+    assert "Install a C++17 compiler" in edgestereo("doctor")
 
 
 def test_the_runtime_on_the_older_libraries_of_jetpack_6(wheel, tiny_onnx, tmp_path):

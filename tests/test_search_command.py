@@ -64,6 +64,15 @@ def test_a_seeded_search_repeats_exactly_in_one_go_or_two(tmp_path, monkeypatch)
     assert "seed was 1" in fail("search", *QUICK, "--max-params", 400_000, "-o", tmp_path / "a")
 
 
+def test_auto_goes_on_with_the_back_end_that_a_study_was_timed_on(tmp_path):
+    timing = "--objective", "latency", "--size", "64x64", "-o", tmp_path
+    succeed("search", *QUICK, *timing, "--trials", 1, "--backend", "torch")
+    succeed("search", *QUICK, *timing, "--trials", 2)
+    found_by = json.loads((tmp_path / "best.json").read_text())["found_by"]["search"]
+    assert (found_by["scored"], found_by["settings"]["timing"]["backend"]) == (2, "torch")
+    assert "timing was" in fail("search", *QUICK, *timing, "--backend", "native")
+
+
 def test_latency_takes_the_place_of_parameters(tmp_path):
     timing = "--objective", "latency", "--backend", "torch", "--size", "64x64"
     winner = succeed_json("search", *QUICK, *timing, "--trials", 1, "-o", tmp_path)["winner"]

@@ -11,14 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edgestereo.network.aggregation import Aggregator, occlusion_cue
+from edgestereo.network.constants import BAND_EDGE_MARGIN, FEATURE_NORM_EPSILON
 from edgestereo.network.encoders import Pyramid
 from edgestereo.network.sampling import per_channel, read_levels
 from edgestereo.network.spec import SIZE_MULTIPLE_PX, BandSpec, FeatureSpec
 from edgestereo.network.volume import Matches, MatchLogits, Window
 
 START_LOGIT_SCALE = 12.0
-# Keeps the upper of the two interpolated levels inside the band.
-_EDGE_MARGIN = 1e-3
 
 
 def band_products(left: Tensor, right: Tensor, top: int, block: int) -> Tensor:
@@ -61,7 +60,7 @@ class BandVolume:
         if candidates_px is not None:
             taps_px = torch.cat([taps_px, candidates_px], 1)
             bases = bases + [0] * int(candidates_px.shape[1])
-        level = (self.top - taps_px * (1 / self.level_px)).clamp(0, self.top + 1 - _EDGE_MARGIN)
+        level = (self.top - taps_px * (1 / self.level_px)).clamp(0, self.top + 1 - BAND_EDGE_MARGIN)
         if any(bases):
             level = level + per_channel(bases).to(level.device)
         return read_levels(self.stack, level)
@@ -89,7 +88,7 @@ class BandMatcher(nn.Module):
 
     def forward(self, features: Tensor, context: Pyramid) -> Matches:
         top, stride = self.max_disparity_px // self.stride, self.stride
-        unit = F.layer_norm(features.permute(0, 2, 3, 1), (self.width,), eps=1e-4)
+        unit = F.layer_norm(features.permute(0, 2, 3, 1), (self.width,), eps=FEATURE_NORM_EPSILON)
         left, right = unit.chunk(2)
         products = band_products(left, right, top, (SIZE_MULTIPLE_PX // stride) ** 2)
         fine = products * (in_frame(left.shape[2], top, left.device) / self.width)

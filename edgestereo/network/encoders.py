@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from edgestereo.network.constants import CONTRAST_FLOOR, HALF_RANGE
 from edgestereo.network.layers import LayerChain, conv, normed
 from edgestereo.network.spec import (
     ArchitectureSpec,
@@ -15,7 +16,6 @@ from edgestereo.network.spec import (
 )
 
 Pyramid = dict[int, Tensor]
-_HALF_RANGE = 127.5
 
 
 class PlainStem(nn.Module):
@@ -24,7 +24,7 @@ class PlainStem(nn.Module):
         self.layer = normed(conv(3, spec.width, spec.kernel, spec.stride), norm)
 
     def forward(self, images: Tensor) -> Tensor:
-        features: Tensor = self.layer(images / _HALF_RANGE - 1)
+        features: Tensor = self.layer(images / HALF_RANGE - 1)
         return features
 
 
@@ -34,8 +34,6 @@ class ContrastStem(nn.Module):
     Both branches read 0..255 directly: the scale is folded into their weights, which saves two
     passes over the full-size images.
     """
-
-    _CONTRAST_FLOOR = 0.01
 
     def __init__(self, spec: ContrastStemSpec) -> None:
         super().__init__()
@@ -47,8 +45,8 @@ class ContrastStem(nn.Module):
         # Rounded to 16 bits, the kernels would no longer cancel a bright, flat background.
         with torch.autocast(images.device.type, enabled=False):
             kernels = self.texture.weight - self.texture.weight.mean((2, 3), keepdim=True)
-            texture = F.conv2d(images, kernels / _HALF_RANGE, stride=4, padding=1)
-        gain = (texture.abs().mean(1, keepdim=True) + self._CONTRAST_FLOOR).reciprocal()
+            texture = F.conv2d(images, kernels / HALF_RANGE, stride=4, padding=1)
+        gain = (texture.abs().mean(1, keepdim=True) + CONTRAST_FLOOR).reciprocal()
         return torch.relu(self.mix(texture * gain) + self.colour(images))
 
 

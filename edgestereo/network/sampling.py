@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-Offset = tuple[int, int]
+from edgestereo.network.constants import Offset
 
 
 def per_channel(values: Sequence[float]) -> Tensor:
@@ -21,13 +21,6 @@ def read_levels(volume: Tensor, position: Tensor) -> Tensor:
     index = (below if exporting else below.detach().nan_to_num()).int()
     low, high = volume.gather(1, index), volume.gather(1, index + 1)
     return low + (position - below) * (high - low)
-
-
-def ring(distance: int, count: int = 8) -> list[Offset]:
-    """(dy, dx) of the 4 or 8 neighbours at a distance, row by row."""
-    steps = (-distance, 0, distance)
-    around = [(dy, dx) for dy in steps for dx in steps if dy or dx]
-    return [(dy, dx) for dy, dx in around if count == 8 or not (dy and dx)]
 
 
 def shifted_copies(values: Tensor, offsets: Sequence[Offset], border: str = "replicate") -> Tensor:

@@ -5,8 +5,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from edgestereo.network.constants import (
+    PICK_MAX_LOGIT,
+    PICK_SCORE_SCALE,
+    UPDATE_STEP_REACH_CELLS,
+    ring,
+)
 from edgestereo.network.layers import conv
-from edgestereo.network.sampling import ring, shifted_copies
+from edgestereo.network.sampling import shifted_copies
 from edgestereo.network.spec import PropagationUpdateSpec, ResidualUpdateSpec
 from edgestereo.network.volume import Volume, Window
 
@@ -43,10 +49,6 @@ class PropagationUpdate(nn.Module):
     """One step can carry a good value across an edge, which takes a residual many steps."""
 
     _STAY_BIAS = 3.5
-    # Sixteen weights of exp(8) still sum to less than the largest FP16 number.
-    _MAX_LOGIT = 8.0
-    _SCORE_SCALE = 8.0
-    _STEP_REACH_CELLS = 2
 
     def __init__(
         self, spec: PropagationUpdateSpec, window: Window, hidden_width: int, stride: int
@@ -68,14 +70,14 @@ class PropagationUpdate(nn.Module):
         steps_px = neighbours_px - disparity_px
         scores = volume.look_up(disparity_px, neighbours_px)
         centre = scores[:, self.window.centre : self.window.centre + 1]
-        steps = (steps_px * (1 / (self._STEP_REACH_CELLS * self.stride))).clamp(-1, 1)
+        steps = (steps_px * (1 / (UPDATE_STEP_REACH_CELLS * self.stride))).clamp(-1, 1)
         motion = self.motion(torch.cat([scores, steps, *[centre] * self.spare_channels], 1))
-        advantage = (scores[:, self.window.width :] - centre) * self._SCORE_SCALE
+        advantage = (scores[:, self.window.width :] - centre) * PICK_SCORE_SCALE
 
         def advance(hidden: Tensor) -> Tensor:
             residual, logits = self.head(hidden).float().split([1, len(self.offsets)], 1)
             # A soft-max in which staying has logit 0; the operator is slow on a channel axis.
-            weights = (logits + advantage).clamp(max=self._MAX_LOGIT).exp()
+            weights = (logits + advantage).clamp(max=PICK_MAX_LOGIT).exp()
             step_px = (weights * steps_px).sum(1, keepdim=True) / (weights.sum(1, keepdim=True) + 1)
             advanced: Tensor = disparity_px + step_px + residual * (self.stride / 2)
             return advanced

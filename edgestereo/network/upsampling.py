@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from edgestereo.network.constants import UPSAMPLER_OWN_WEIGHT, UPSAMPLER_STEP_REACH_PX, ring
 from edgestereo.network.layers import conv
-from edgestereo.network.sampling import ring, shifted_copies
+from edgestereo.network.sampling import shifted_copies
 from edgestereo.network.spec import GatedUpsamplerSpec, SoftmaxUpsamplerSpec
 
 _THREE_BY_THREE = [(dy, dx) for dy in (-1, 0, 1) for dx in (-1, 0, 1)]
@@ -35,9 +36,6 @@ class GatedUpsampler(nn.Module):
     That does the job of a soft-max, cannot overflow FP16, and fuses into the convolution.
     """
 
-    _OWN_WEIGHT = 1 / 256
-    _STEP_REACH_PX = 8
-
     def __init__(
         self, spec: GatedUpsamplerSpec, hidden_width: int, context_width: int, factor: int
     ) -> None:
@@ -56,11 +54,11 @@ class GatedUpsampler(nn.Module):
         ratio = {step: (step * place).clamp(min=0.03) / (1 - place.abs()) for step in (-1, 1)}
         ratio[0] = torch.ones(self.factor)
         ratios = torch.stack([ratio[dy][:, None] * ratio[dx] for dy, dx in self.offsets])
-        return (ratios.flatten() * self._OWN_WEIGHT).log()
+        return (ratios.flatten() * UPSAMPLER_OWN_WEIGHT).log()
 
     def forward(self, disparity_px: Tensor, hidden: Tensor, context: Tensor) -> Tensor:
         steps_px = shifted_copies(disparity_px, self.offsets) - disparity_px
-        steps = (steps_px.detach() * (1 / self._STEP_REACH_PX)).clamp(-1, 1)
+        steps = (steps_px.detach() * (1 / UPSAMPLER_STEP_REACH_PX)).clamp(-1, 1)
         features = self.from_state(torch.cat([hidden, context], 1)) + self.from_steps(steps)
         weights = self.gates(torch.relu(features)).float().sigmoid()
         return F.pixel_shuffle(disparity_px + self._mean_step_px(weights, steps_px), self.factor)
@@ -70,8 +68,8 @@ class GatedUpsampler(nn.Module):
         if places < count:
             batch, _, height, width = weights.shape
             weights = weights.reshape(batch, count, places, height, width)
-            return (weights * steps_px[:, :, None]).sum(1) / (weights.sum(1) + self._OWN_WEIGHT)
+            return (weights * steps_px[:, :, None]).sum(1) / (weights.sum(1) + UPSAMPLER_OWN_WEIGHT)
         # On maps this large, a reduction forces a change of layout that costs more than the sums.
         each, steps = weights.split([places] * count, 1), steps_px.split([1] * count, 1)
-        total: Tensor = reduce(torch.add, each) + self._OWN_WEIGHT
+        total: Tensor = reduce(torch.add, each) + UPSAMPLER_OWN_WEIGHT
         return torch.div(reduce(torch.add, map(torch.mul, each, steps)), total)

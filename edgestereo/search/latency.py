@@ -21,7 +21,14 @@ _MIN_RUNS, _MIN_SECONDS = 5, 0.25
 
 def plan_timing(spec: ArchitectureSpec, backend: str, precision: str | None, size: Size) -> Timing:
     kind, chosen = choose_backend(UntrainedModel("a candidate", spec), backend, precision)
-    return Timing(backend=kind.name, precision=chosen, size=size, device=_device(kind.name))
+    is_open = {"backend": backend == "auto", "precision": backend == "auto" and not precision}
+    return Timing(
+        backend=kind.name,
+        precision=chosen,
+        size=size,
+        device=_device(kind.name),
+        left_open=frozenset(name for name in is_open if is_open[name]),
+    )
 
 
 def _device(backend: str) -> str:

@@ -15,6 +15,8 @@ class Timing(Record):
     precision: str
     size: Size
     device: str
+    # Fields that the user left to `auto`. A study that exists keeps what it chose for them.
+    left_open: frozenset[str] = Field(frozenset(), exclude=True)
 
 
 class SearchSettings(Record):

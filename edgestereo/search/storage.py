@@ -89,7 +89,9 @@ def _agree(study: optuna.Study, settings: Settings, shown: str) -> Settings:
         study.set_user_attr(_SETTINGS_KEY, settings.model_dump(mode="json"))
     stored = parse_stored(type(settings), study.user_attrs[_SETTINGS_KEY], Path(shown), InputError)
     # Any device may read a study, or train its candidates. `check_device` guards the timings.
-    then, now = (each.model_dump(exclude={"timing": {"device"}}) for each in (stored, settings))
+    timing = getattr(settings, "timing", None)
+    free = {"timing": {"device", *(timing.left_open if timing else ())}}
+    then, now = (each.model_dump(exclude=free) for each in (stored, settings))
     if changed := [_as_it_was(stored, key) for key in now if then[key] != now[key]]:
         raise InputError(
             f"The study in {shown} has other settings: {'; '.join(changed)}. "

@@ -89,7 +89,7 @@ class Backend(ABC):
 
     def layer_times(self, inputs: Mapping[str, Array], runs: int) -> list[LayerTime]:
         """Needs a new back end, made for a profiled job."""
-        raise BackendError(f"{self.name} has no profile. Use tensorrt, openvino or onnxruntime.")
+        raise BackendError(f"{self.name} has no profile. Use tensorrt, native or onnxruntime.")
 
     @abstractmethod
     def close(self) -> None: ...

@@ -8,6 +8,8 @@ from edgestereo.export.conversion import check_precision
 from edgestereo.export.models import EngineModel, Model
 from edgestereo.export.torch_models import CheckpointModel
 from edgestereo.runtime.backends.base import Backend, Precision
+from edgestereo.runtime.backends.native.backend import NativeBackend
+from edgestereo.runtime.backends.native.library import KernelsMissingError
 from edgestereo.runtime.backends.onnx_cpu import OnnxCpuBackend
 from edgestereo.runtime.backends.onnx_cuda import OnnxCudaBackend
 from edgestereo.runtime.backends.open_vino import OpenVinoBackend
@@ -18,14 +20,10 @@ from edgestereo.weights import is_bundled
 
 log = logging.getLogger(__name__)
 
-_FOR_GRAPHS: list[type[Backend]] = [
-    TensorRtBackend,
-    OnnxCudaBackend,
-    OpenVinoBackend,
-    OnnxCpuBackend,
-]
-_FOR_CHECKPOINTS: list[type[Backend]] = [TorchCudaBackend, TorchBackend]
-BACKENDS = {kind.name: kind for kind in _FOR_GRAPHS + _FOR_CHECKPOINTS}
+_FASTEST: list[type[Backend]] = [TensorRtBackend, OnnxCudaBackend, NativeBackend]
+_CPU_RUNTIMES: list[type[Backend]] = [OpenVinoBackend, OnnxCpuBackend]
+_PYTORCH: list[type[Backend]] = [TorchCudaBackend, TorchBackend]
+BACKENDS = {kind.name: kind for kind in _FASTEST + _CPU_RUNTIMES + _PYTORCH}
 
 
 class Choice(NamedTuple):
@@ -44,12 +42,13 @@ def choose_backend(model: Model, name: str, precision: str | None) -> Choice:
         precision = model.card.precision
     if name != "auto":
         return _checked(BACKENDS[name], model, precision)
-    reasons = []
+    reasons, is_depth = [], model.card.task == "depth"
     for kind in _candidates(model):
         try:
             choice = _checked(kind, model, precision)
         except BackendError as reason:
-            log.debug("%s", reason)
+            worth_mending = isinstance(reason.__cause__, KernelsMissingError)
+            log.log(logging.WARNING if worth_mending and is_depth else logging.DEBUG, "%s", reason)
             reasons.append(str(reason))
             continue
         log.info("Running %s on %s in %s", model.name, kind.name, choice.precision)
@@ -64,8 +63,8 @@ def _candidates(model: Model) -> list[type[Backend]]:
         return [TensorRtBackend]
     # A bundled model with other iterations is a checkpoint too, but should stay as fast.
     if isinstance(model, CheckpointModel) and model.trained and not is_bundled(model.path):
-        return _FOR_CHECKPOINTS + _FOR_GRAPHS
-    return _FOR_GRAPHS
+        return [TorchCudaBackend, *_FASTEST, TorchBackend, *_CPU_RUNTIMES]
+    return _FASTEST + _CPU_RUNTIMES
 
 
 def _checked(kind: type[Backend], model: Model, precision: str | None) -> Choice:

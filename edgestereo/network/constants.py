@@ -1,0 +1,23 @@
+"""Numbers that are part of the networks, which PyTorch and the native back end must share."""
+
+Offset = tuple[int, int]
+
+HALF_RANGE = 127.5  # of a pixel's values
+CONTRAST_FLOOR = 0.01
+FEATURE_NORM_EPSILON = 1e-4
+# Keeps the upper of the two interpolated levels inside the band.
+BAND_EDGE_MARGIN = 1e-3
+# Sixteen weights of exp(8) still sum to less than the largest FP16 number.
+PICK_MAX_LOGIT = 8.0
+PICK_SCORE_SCALE = 8.0
+# The steps to a neighbour's disparity at which a network's input saturates.
+UPDATE_STEP_REACH_CELLS = 2
+UPSAMPLER_STEP_REACH_PX = 8
+UPSAMPLER_OWN_WEIGHT = 1 / 256
+
+
+def ring(distance: int, count: int = 8) -> list[Offset]:
+    """(dy, dx) of the 4 or 8 neighbours at a distance, row by row."""
+    steps = (-distance, 0, distance)
+    around = [(dy, dx) for dy in steps for dx in steps if dy or dx]
+    return [(dy, dx) for dy, dx in around if count == 8 or not (dy and dx)]

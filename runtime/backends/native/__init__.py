@@ -1,0 +1,1 @@
+"""The `zero` family on fused C++ kernels. docs/native.md describes the design."""
