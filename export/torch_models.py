@@ -13,7 +13,7 @@ from edgestereo.errors import needs_extra
 from edgestereo.export.models import Model
 from edgestereo.formats.arrays import Array
 from edgestereo.formats.card import ModelCard
-from edgestereo.network.checkpoint_file import StoredCheckpoint, check_finite
+from edgestereo.network.checkpoint_file import StoredCheckpoint, check_finite, misfit_error
 from edgestereo.network.spec import ArchitectureSpec
 from edgestereo.network.weights import fold_batch_norms, parameter_count
 
@@ -78,8 +78,11 @@ class CheckpointModel(TorchModel):
         )
 
     def _read_weights(self) -> Mapping[str, Array]:
-        with np.errstate(all="ignore"):
-            weights = fold_batch_norms(self._stored.state)
+        try:
+            with np.errstate(all="ignore"):
+                weights = fold_batch_norms(self._stored.state)
+        except (KeyError, IndexError, ValueError) as cause:
+            raise misfit_error(self.path) from cause
         check_finite(weights.values(), self.path)
         return weights
 

@@ -68,7 +68,7 @@ def test_auto_goes_on_with_the_back_end_that_a_study_was_timed_on(tmp_path):
     timing = "--objective", "latency", "--size", "64x64", "-o", tmp_path
     succeed("search", *QUICK, *timing, "--trials", 1, "--backend", "torch")
     succeed("search", *QUICK, *timing, "--trials", 2)
-    found_by = json.loads((tmp_path / "best.json").read_text())["found_by"]["search"]
+    found_by = json.loads((tmp_path / "best.json").read_text())["found_by"]
     assert (found_by["scored"], found_by["settings"]["timing"]["backend"]) == (2, "torch")
     assert "timing was" in fail("search", *QUICK, *timing, "--backend", "native")
 

@@ -14,27 +14,10 @@ UNUSED = {
     *("flask", "cheroot", "rich", "natsort", "filelock"),
     *("edgestereo.data", "edgestereo.runtime.live"),
 }
-# Stands for any back end that runs from the weights alone.
-DEPTH_FROM_WEIGHTS = """
+DEPTH = """
 import sys
-import numpy as np
 from edgestereo.cli.main import main
-from edgestereo.runtime.backends import base, choice
-
-class FromWeights(base.Backend):
-    name, precisions = "from-weights", ("fp32",)
-    check = classmethod(lambda cls: "1")
-    close = lambda self: None
-
-    def __init__(self, job):
-        assert job.model.weights() and job.model.spec
-        self._map = np.ones((1, job.size.height, job.size.width), np.float32)
-
-    def run(self, inputs):
-        return {"disparity": self._map, "confidence": self._map}
-
-choice.BACKENDS[FromWeights.name] = FromWeights
-main(["depth", *sys.argv[1:], "--backend", FromWeights.name], standalone_mode=False)
+main(["depth", *sys.argv[1:], "--backend", "native"], standalone_mode=False)
 """
 
 
@@ -49,7 +32,7 @@ def test_the_command_starts_before_the_heavy_imports():
 
 
 @pytest.mark.parametrize("form", ["bundled", "other iterations", "checkpoint", "export"])
-def test_depth_from_weights_imports_only_what_it_uses(form, request, tmp_path):
+def test_depth_on_native_imports_only_what_it_uses(form, request, tmp_path):
     options = {
         "bundled": lambda: (),
         "other iterations": lambda: ("--iters", 1),
@@ -59,7 +42,7 @@ def test_depth_from_weights_imports_only_what_it_uses(form, request, tmp_path):
     (calib := tmp_path / "calib.txt").write_text(MIDDLEBURY_CALIB)
     arguments = *save_pair(tmp_path), "--calib", calib, "-o", tmp_path / "out", *options
     to_read_it = {"onnx", "google.protobuf", "ml_dtypes"} if form == "export" else set()
-    assert not modules_after(DEPTH_FROM_WEIGHTS, *arguments) & (UNUSED - to_read_it)
+    assert not modules_after(DEPTH, *arguments) & (UNUSED - to_read_it)
     assert len(files_under(tmp_path / "out")) == 5
 
 

@@ -1,7 +1,6 @@
 """`Model.weights()`, which a back end with no torch runs from."""
 
 import json
-import random
 
 import numpy as np
 import onnx
@@ -18,11 +17,8 @@ from edgestereo.formats.onnx_file import encode_onnx, read_onnx
 from edgestereo.network.checkpoint import Checkpoint, save_checkpoint
 from edgestereo.network.layers import conv, normed
 from edgestereo.network.model import StereoNetwork
-from edgestereo.network.presets import PRESETS, raft_stereo
 from edgestereo.network.spec import ArchitectureSpec
-from edgestereo.network.state_shapes import state_shapes
 from edgestereo.network.weights import fold_batch_norms
-from edgestereo.search.space import FAMILIES
 from edgestereo.weights import BUNDLED_MODELS, bundled_path
 from tests.support import TINY_ARCHITECTURE, run_python, shifted_pair, succeed
 
@@ -45,23 +41,6 @@ def test_a_folded_convolution_computes_what_it_did_with_its_batch_norm():
     images = torch.randn(1, 3, 6, 6)
     found = torch.conv2d(images, *map(torch.tensor, folded.values()), padding=1)
     torch.testing.assert_close(found, layers(images), rtol=1e-4, atol=1e-3)
-
-
-def specs_of_every_kind():
-    yield from PRESETS.values()
-    yield raft_stereo(context_norm="group")
-    rng = random.Random(0)
-    for family in FAMILIES.values():
-        for _ in range(12):
-            yield family.build({name: rng.choice(each) for name, each in family.choices.items()})
-
-
-def test_the_shapes_worked_out_with_no_torch_are_those_of_the_network():
-    for spec in specs_of_every_kind():
-        with torch.device("meta"):
-            state = StereoNetwork(spec).state_dict()
-        expected = {name: x.shape for name, x in state.items() if "num_batches" not in name}
-        assert state_shapes(spec) == expected
 
 
 @pytest.mark.parametrize("name", BUNDLED_MODELS)
@@ -129,19 +108,21 @@ def test_a_checkpoint_of_another_type_and_with_no_counters_loads(tiny_checkpoint
     [
         ({"features.output.bias": None}, "do not fit"),
         ({"features.output.bias": torch.zeros(9)}, "do not fit"),
+        ({"features.trunk.stem.mix.1.running_mean": None}, "do not fit"),
         ({"features.spare": torch.zeros(8)}, "do not fit"),
         ({"features.output.bias": torch.full((8,), torch.inf)}, "not finite"),
         ({"features.trunk.stem.mix.1.running_var": -torch.ones(8)}, "not finite"),
         ({"features.output.bias": torch.zeros(8, dtype=torch.complex64)}, "Save them as float32"),
     ],
 )
-def test_weights_that_cannot_run_are_refused(tiny_checkpoint, tmp_path, changes, message):
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_weights_that_cannot_run_are_refused(tiny_checkpoint, tmp_path, changes, message, backend):
     def change(state):
         return {name: each for name, each in (state | changes).items() if each is not None}
 
     path = rewritten(tiny_checkpoint, tmp_path / "bad.safetensors", change)
     with pytest.raises(ModelError, match=message):
-        open_model(path).weights()
+        DepthEstimator(path, backend=backend).estimate(*shifted_pair())
 
 
 def test_an_export_gives_the_weights_of_its_source_for_little_more_space(tmp_path):

@@ -18,7 +18,6 @@ from edgestereo.formats.checksum import Checksum, checksum_of
 from edgestereo.formats.records import Record, parse_stored
 from edgestereo.network.descriptor_spec import DescriptorSpec
 from edgestereo.network.spec import ArchitectureSpec
-from edgestereo.network.state_shapes import state_shapes
 
 METADATA_KEY = "edgestereo"
 _LENGTH_BYTES = 8  # before the JSON header
@@ -55,7 +54,7 @@ class StoredCheckpoint(NamedTuple):
 
 
 def decode_checkpoint(content: bytes, path: Path) -> StoredCheckpoint:
-    """Its weights are whole and finite, and those of a depth network fit its architecture."""
+    """Its weights are whole and finite. Whatever builds the network checks that they fit it."""
     try:
         tensors = dict(safetensors.deserialize(content))
     except safetensors.SafetensorError as cause:
@@ -71,9 +70,7 @@ def decode_checkpoint(content: bytes, path: Path) -> StoredCheckpoint:
     metadata.checksum.check(checksum_of(each["data"] for each in tensors.values()), path)
     state = {name: _to_array(tensors[name], path) for name in sorted(tensors)}
     check_finite(state.values(), path)
-    if isinstance(spec := metadata.architecture, ArchitectureSpec):
-        state = _fitted(state, spec, path)
-    return StoredCheckpoint(spec, state, metadata.training)
+    return StoredCheckpoint(metadata.architecture, state, metadata.training)
 
 
 def _to_array(tensor: Mapping[str, Any], path: Path) -> Array:
@@ -87,24 +84,6 @@ def _to_array(tensor: Mapping[str, Any], path: Path) -> Array:
     else:
         raise ModelError(f"{path} holds weights of the type {kind}. Save them as float32.")
     return values.reshape(tensor["shape"])
-
-
-def _fitted(state: Mapping[str, Array], spec: ArchitectureSpec, path: Path) -> dict[str, Array]:
-    shapes = state_shapes(spec)
-    counters = {
-        name.replace("running_var", "num_batches_tracked"): ()
-        for name in shapes
-        if name.endswith("running_var")
-    }
-    shapes |= {name: shape for name, shape in counters.items() if name in state}
-    # As in PyTorch, a list of one number stands for a scalar.
-    state = {
-        name: each.reshape(()) if (each.shape, shapes.get(name)) == ((1,), ()) else each
-        for name, each in state.items()
-    }
-    if {name: each.shape for name, each in state.items()} != shapes:
-        raise misfit_error(path)
-    return state
 
 
 def check_finite(weights: Iterable[Array], path: Path) -> None:

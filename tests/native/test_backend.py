@@ -5,7 +5,6 @@ import logging
 
 import numpy as np
 import pytest
-import safetensors.numpy
 
 from edgestereo import BackendError, DepthEstimator, ModelError
 from edgestereo.data.benchmarks import find_benchmarks
@@ -18,7 +17,7 @@ from edgestereo.runtime import gpu
 from edgestereo.runtime.backends.base import Job
 from edgestereo.runtime.backends.native import library
 from edgestereo.runtime.backends.native.backend import NativeBackend
-from edgestereo.weights import BUNDLED_MODELS, bundled_path
+from edgestereo.weights import BUNDLED_MODELS
 from tests.support import shifted_pair, succeed
 
 pytestmark = pytest.mark.skipif(gpu.has_nvidia_hardware(), reason="auto would take the GPU")
@@ -75,19 +74,10 @@ def test_auto_goes_on_for_another_network_or_precision(tmp_path):
         DepthEstimator(raft, backend="native")
 
 
-def test_weights_of_another_shape_never_reach_a_kernel(tmp_path):
-    with safetensors.safe_open(bundled_path("zero-rt", ".safetensors"), "np") as file:
-        metadata, tensors = file.metadata(), {k: file.get_tensor(k) for k in file.offset_keys()}
-    tensors["features.output.weight"] = tensors["features.output.weight"][:, :3].copy()
-    safetensors.numpy.save_file(tensors, path := tmp_path / "cut.safetensors", metadata)
-    with pytest.raises(ModelError, match="do not fit its architecture"):
-        DepthEstimator(path, backend="native").estimate(*PAIR)
-
-
 def test_an_overflow_is_an_error_and_not_a_distance():
     model = UntrainedModel("huge", PRESETS["zero-rt"])
-    for name, weight in model.weights().items():
-        weight *= 1e12 if name.startswith("features.") else 1
+    huge = {name: each * np.float32(1e12) for name, each in model.weights().items()}
+    model.weights = lambda: huge
     with pytest.raises(ModelError, match="not finite"):
         DepthEstimator(model, backend="native").estimate(*PAIR)
 

@@ -198,7 +198,8 @@ def test_any_network_of_the_zero_families_search(native, seed):
     spec, views = family.build(genes), shifted_pair(9, width=96, height=64, seed=seed)
     network = randomised(StereoNetwork(spec))
     network.features.trunk.stem.colour[0].weight /= 100
-    outputs = wire_network(native.module(network), spec, *views)
+    outputs = wire_network(module := native.module(network), spec, *views)
+    module.check_all_read()
     expected = network(*(torch.from_numpy(view[None]) for view in views))
     for found, wanted in zip(native.run(*outputs.values()), expected, strict=True):
         assert np.abs(found[0] - wanted.numpy()).mean() < 1e-3 * wanted.std()

@@ -45,7 +45,8 @@ class NativeBackend(Backend):
         program = Program(library.lanes)
         spec = model.spec.with_iterations(model.spec.stage_iterations(model.card.iterations))
         try:
-            outputs = wire_network(Module(program, model.weights()), spec, **self._views)
+            outputs = wire_network(module := Module(program, model.weights()), spec, **self._views)
+            module.check_all_read()
         except WeightsMismatchError as cause:
             raise ModelError(
                 f"The weights in {model.path} do not fit its architecture: {cause}. "

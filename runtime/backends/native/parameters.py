@@ -17,7 +17,7 @@ from edgestereo.runtime.backends.native.program import Program, Tensor
 
 
 class WeightsMismatchError(Exception):
-    """A weight is missing, or has another shape than the architecture gives it."""
+    """A weight is missing or spare, or has another shape than the architecture gives it."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Module:
     program: Program
     weights: Mapping[str, Array]
     prefix: str = ""
+    names_read: set[str] = field(default_factory=set)
     # Both views, and all iterations, share one packed copy.
     _packed: dict[str, Convolution] = field(default_factory=dict)
 
@@ -40,7 +41,12 @@ class Module:
         found = self.weights.get(self.prefix + name)
         if found is None or found.shape != shape:
             raise WeightsMismatchError(f"{self.prefix}{name} should have the shape {shape}")
+        self.names_read.add(self.prefix + name)
         return found
+
+    def check_all_read(self) -> None:
+        if spare := self.weights.keys() - self.names_read:
+            raise WeightsMismatchError(f"{min(spare)} belongs to no layer")
 
     def filters(self, channels: int, input_channels: int, kernel: int = 1) -> Filters:
         weight = self.array("weight", channels, input_channels, kernel, kernel)

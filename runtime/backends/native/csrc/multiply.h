@@ -56,7 +56,8 @@ void multiply(const std::array<Operand, kInputs>& inputs, const Vec* weights, In
   Index depth = 0;
   for (const Operand& input : inputs) depth += input.blocks * kDepth;
   const auto take = [&](auto count) {
-    constexpr int kBlocks = count, kPixels = std::min(kGroup, kSums / kBlocks);
+    constexpr int kBlocks = count, kPixels = kGroup / divide_up(Index{kGroup} * kBlocks, kSums);
+    static_assert(kGroup % kPixels == 0);
     for (int pixel = 0; pixel < kGroup; pixel += kPixels) {
       multiply_tile<kPixels, kBlocks, kDepth, kPixelStride>(inputs, pixel, weights, depth, output,
                                                             output_stride);
