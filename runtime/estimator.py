@@ -22,6 +22,7 @@ from edgestereo.geometry.rig import Rig
 from edgestereo.runtime.backends.base import Backend, Job
 from edgestereo.runtime.backends.choice import choose_backend
 from edgestereo.runtime.device_arrays import device_view, shared_stream
+from edgestereo.runtime.heap import keep_frames_on_heap
 from edgestereo.runtime.preparation import Prepared, Preparer, positive
 from edgestereo.runtime.result import DepthResult, DeviceResult
 from edgestereo.weights import DEFAULT_MODEL
@@ -208,6 +209,7 @@ class DepthEstimator:
             self._unload()
             job = Job(self._model, size, self._choice.precision, self._compiled, self._progress)
             self._loaded = size, self._choice.kind(job)
+            keep_frames_on_heap()
         return self._loaded[1]
 
     def _unload(self) -> None:
