@@ -97,14 +97,16 @@ def _photograph_crop(rng: Generator) -> Array:
     return cv2.resize(crop, (_SIDE_PX, _SIDE_PX), interpolation=cv2.INTER_AREA)
 
 
-@lru_cache(maxsize=2 * _BANK_SIZE)
-def _bank_texture(seed: int, index: int, photographs: bool) -> Array:
+def make_texture(seed: int, index: int, photographs: bool) -> Array:
     """(256, 256, 3) float32 with a mean of 0 and a deviation of 1."""
     makers: list[Callable[[Generator], Array]] = [*[_fractal] * 3, *[_clutter] * 3, _grid]
     makers += [_photograph_crop] * 3 if photographs else []
     texture = makers[index % len(makers)](np.random.default_rng([seed, index])).astype(np.float32)
     texture -= texture.mean((0, 1))
     return np.asarray(texture / (texture.std() + np.float32(1e-3)))
+
+
+_bank_texture = lru_cache(maxsize=2 * _BANK_SIZE)(make_texture)
 
 
 class Painter:

@@ -52,11 +52,14 @@ class CacheEntry:
         except OSError:
             return None
         digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-        return content if hashlib.sha256(content).digest() == digest else None
+        return content if self._digest(content) == digest else None
+
+    def _digest(self, content: bytes) -> bytes:
+        return hashlib.sha256(content).digest()
 
     def write(self, content: bytes) -> None:
         try:
-            write_whole({self.path: hashlib.sha256(content).digest() + content})
+            write_whole({self.path: self._digest(content) + content})
         except OutputError:
             log.warning(
                 "Cannot write in %s, so the next start will repeat this work. "

@@ -1,0 +1,1 @@
+"""Ray-traced 3D scenes, the store that keeps them, and their replay with hazards."""

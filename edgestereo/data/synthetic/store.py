@@ -1,0 +1,76 @@
+"""Rendered scenes in the user's cache folder. A scene that is missing is rendered again."""
+
+import ast
+import hashlib
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from edgestereo.data.synthetic.packing import PackedView, pack, unpack
+from edgestereo.data.synthetic.renderer import FRAME, render_scene
+from edgestereo.formats.arrays import Size
+from edgestereo.formats.cache import CacheEntry
+
+MAX_BYTES = 12 * 10**9
+# All that a stored scene depends on.
+RENDERING_MODULES = (
+    "../textures", "atlas", "furniture", "layouts", "materials", "meshes", "packing", "renderer",
+    "shading", "shadows", "street_objects", "tracer", "world",
+)  # fmt: skip
+
+
+@cache
+def _code_hash() -> str:
+    """Of the syntax trees, so that a new comment or line break keeps the store."""
+    sources = ((Path(__file__).parent / f"{name}.py").read_bytes() for name in RENDERING_MODULES)
+    trees = "".join(ast.dump(ast.parse(source)) for source in sources)
+    return hashlib.sha256(trees.encode()).hexdigest()
+
+
+class _SceneEntry(CacheEntry):
+    def _digest(self, content: bytes) -> bytes:
+        # Every sample reads a scene, and a sum finds damage at a fraction of SHA-256's cost.
+        total = np.frombuffer(content, "<u8", len(content) // 8).sum()
+        return hashlib.sha256(f"{total} {len(content)} {content[-8:]!r}".encode()).digest()
+
+
+class SceneStore:
+    """The scenes of one seed. All seeds share a folder, whose least recently used files go first.
+
+    Processes take no lock, so that none waits for a slower one. Two that miss the same scene both
+    render it, and write the same file.
+    """
+
+    def __init__(self, seed: int, size: Size = FRAME, max_bytes: int = MAX_BYTES) -> None:
+        self._seed, self._size, self._max_bytes = seed, size, max_bytes
+        self._code_hash = _code_hash()
+
+    def __getitem__(self, number: int) -> tuple[PackedView, PackedView]:
+        entry = _SceneEntry("scenes", self._code_hash, self._seed, number, *self._size)
+        if (content := entry.read()) is None:
+            content = pack(*render_scene(self._seed, number, self._size))
+            entry.write(content)
+            self._trim(entry.path.parent)
+        with suppress(OSError):
+            os.utime(entry.path)
+        return unpack(content)
+
+    def fill(self, count: int) -> None:
+        """Render those of the first `count` scenes that are missing."""
+        for number in range(count):
+            self[number]
+
+    def _trim(self, folder: Path) -> None:
+        files = []
+        for path in folder.glob("*"):
+            with suppress(OSError):  # another process may have removed it
+                status = path.stat()
+                files.append((status.st_mtime_ns, status.st_size, path))
+        total = 0
+        for _, length, path in sorted(files, reverse=True):
+            if (total := total + length) > self._max_bytes:
+                with suppress(OSError):
+                    path.unlink()
