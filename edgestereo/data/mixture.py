@@ -1,6 +1,7 @@
-"""An endless, seeded mix of procedural scenes and stored sets, as crops of one size."""
+"""An endless, seeded mix of synthetic scenes and stored sets, as crops of one size."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -11,10 +12,13 @@ from edgestereo.data.camera_effects import with_fixed_marks
 from edgestereo.data.margins import with_margins
 from edgestereo.data.sample import StereoSample
 from edgestereo.data.scenes import ProceduralScenes
+from edgestereo.data.synthetic.replay import RenderedScenes
 from edgestereo.data.training_sets import TrainingSet
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Size
 
+Scenes = ProceduralScenes | RenderedScenes
+Source = TrainingSet | Scenes
 _TRIES = 20
 Name = TypeVar("Name")
 Read = TypeVar("Read")
@@ -25,7 +29,7 @@ class Mixture:
 
     def __init__(
         self,
-        sources: Sequence[TrainingSet | ProceduralScenes],
+        sources: Sequence[Source],
         weights: Sequence[float],
         crop: Size,
         seed: int,
@@ -37,10 +41,10 @@ class Mixture:
         """A corrupt sample is replaced by another of its set, and its fault added to `skipped`."""
         rng = np.random.default_rng([self._seed, index, 2])
         source = self._sources[rng.choice(len(self._sources), p=self._chances)]
-        if isinstance(source, ProceduralScenes):
+        if isinstance(source, Scenes):
             scene = source[index]
-            views = with_fixed_marks(rng, scene.left, scene.right)
-            return with_margins(rng, StereoSample(*views, scene.disparity_px))
+            left, right = with_fixed_marks(rng, scene.left, scene.right)
+            return with_margins(rng, replace(scene, left=left, right=right))
         return augment(rng, draw_readable(rng, source.names, source.read, skipped), self._crop)
 
 

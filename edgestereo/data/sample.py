@@ -16,6 +16,7 @@ class StereoSample:
     right: Image
     disparity_px: FloatMap  # of the left view; not finite where unknown
     non_occluded: Mask | None = None  # None where the source does not say
+    no_distance: Mask | None = None  # blank sky, or a blank frame; None where not said
 
 
 def read_sample(

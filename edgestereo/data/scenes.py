@@ -1,5 +1,6 @@
 """An endless, seeded supply of procedural stereo samples with exact ground truth."""
 
+import copy
 from functools import lru_cache
 
 import numpy as np
@@ -8,6 +9,7 @@ from edgestereo.data.camera_effects import photograph_pair
 from edgestereo.data.layout import Layout
 from edgestereo.data.rendering import LEFT_SHIFT, RIGHT_SHIFT, View, render_view
 from edgestereo.data.sample import StereoSample
+from edgestereo.data.synthetic.hazards import add_hazards
 from edgestereo.data.textures import Painter
 from edgestereo.formats.arrays import Size
 
@@ -19,7 +21,8 @@ class ProceduralScenes:
     """Each sample depends on the arguments and its index alone.
 
     `too_near_share` of the scenes hold an object beyond `max_disparity_px`, from which the
-    confidence output learns what it cannot measure. `photographs` needs scikit-image.
+    confidence output learns what it cannot measure. `hazard_share` get wires, fences and other
+    near obstacles. It and `photographs` need scikit-image.
     """
 
     def __init__(
@@ -29,10 +32,12 @@ class ProceduralScenes:
         *,
         seed: int,
         too_near_share: float = 0.0,
+        hazard_share: float = 0.0,
         photographs: bool = True,
     ) -> None:
         self._size, self._max_disparity_px = size, max_disparity_px
         self._seed, self._too_near_share = seed, too_near_share
+        self._hazard_share = hazard_share
         self._painter = Painter(seed, photographs=photographs)
 
     def __getitem__(self, index: int) -> StereoSample:
@@ -41,6 +46,10 @@ class ProceduralScenes:
         if run % 2:
             left, right = _mirrored(right), _mirrored(left)
         rng = np.random.default_rng([self._seed, index, 1])
+        # With no hazards nothing is drawn from `rng`, which keeps the samples of stored runs.
+        if self._hazard_share and rng.random() < self._hazard_share:
+            left, right = copy.deepcopy((left, right))
+            add_hazards(rng, left, right, self._max_disparity_px)
         return StereoSample(*photograph_pair(rng, left.colours, right.colours), left.disparity_px)
 
     def views(self, scene: int) -> tuple[View, View]:

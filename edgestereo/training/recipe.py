@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
+from edgestereo.data.synthetic.replay import FIRST_SCENES, MAX_POOL
 from edgestereo.data.training_sets import TRAINING_SETS
 from edgestereo.errors import InputError
 from edgestereo.formats.records import Record, parse_typed
@@ -15,7 +16,7 @@ from edgestereo.network.presets import PRESETS
 from edgestereo.network.spec import ArchitectureSpec, Iterations
 
 BUNDLED_RECIPES = {path.stem: path for path in sorted(Path(__file__).parent.glob("recipes/*.toml"))}
-PROCEDURAL = "procedural"
+PROCEDURAL, RENDERED = "procedural", "rendered"
 # What an architecture file is trained with, when no recipe is named.
 _GENERAL_RECIPE = "procedural"
 
@@ -71,13 +72,24 @@ class SourceRecipe(Record):
     kind: str
     path: str = "."
     weight: float = Field(1.0, gt=0)
+    hazard_share: float = Field(0.0, ge=0, le=1)
+    scene_seed: int = Field(0, ge=0, lt=2**32)
+    first_scenes: int = Field(FIRST_SCENES, ge=1, le=MAX_POOL)
 
     @field_validator("kind")
     @classmethod
     def _known(cls, kind: str) -> str:
-        if kind not in (kinds := [PROCEDURAL, *TRAINING_SETS]):
+        if kind not in (kinds := [PROCEDURAL, *TRAINING_SETS, RENDERED]):
             raise ValueError(f"{kind!r} is not one of {', '.join(kinds)}")
         return kind
+
+    @model_validator(mode="after")
+    def _keys_suit_kind(self) -> "SourceRecipe":
+        if self.hazard_share and self.kind not in (PROCEDURAL, RENDERED):
+            raise ValueError(f"only {PROCEDURAL} and {RENDERED} scenes take a hazard_share")
+        if (self.scene_seed or self.first_scenes != FIRST_SCENES) and self.kind != RENDERED:
+            raise ValueError(f"only {RENDERED} scenes take a scene_seed or first_scenes")
+        return self
 
 
 class LossRecipe(Record):

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edgestereo.data.mixture import Mixture
+from edgestereo.data.mixture import Mixture, Scenes
 from edgestereo.data.scenes import ProceduralScenes
+from edgestereo.data.synthetic.replay import RenderedScenes
+from edgestereo.data.synthetic.store import SceneStore
 from edgestereo.data.training_sets import TRAINING_SETS
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Array, Size
@@ -19,7 +22,7 @@ from edgestereo.network.model import StereoNetwork, Trace, stack_views
 from edgestereo.network.spec import SIZE_MULTIPLE_PX
 from edgestereo.training.lesson import Feed, Lesson, Validation
 from edgestereo.training.losses import compute_losses
-from edgestereo.training.recipe import PROCEDURAL, Recipe
+from edgestereo.training.recipe import RENDERED, PhaseRecipe, Recipe, SourceRecipe
 from edgestereo.training.validation import ValidationScenes, validate_network
 
 
@@ -39,11 +42,14 @@ class StereoLesson(Lesson):
         if recipe.iterations and len(recipe.iterations) not in (1, stage_count):
             raise InputError(f"The recipe's iterations need one count, or {stage_count}.")
         self._sets = [
-            None if each.kind == PROCEDURAL else TRAINING_SETS[each.kind](_under(data, each.path))
+            TRAINING_SETS[each.kind](_under(data, each.path))
+            if each.kind in TRAINING_SETS
+            else None
             for each in recipe.sources
         ]
         own = _under(data, recipe.validation_data) if recipe.validation_data else None
-        self._validation = ValidationScenes(recipe.validation_scenes, own)
+        rendered = any(each.kind == RENDERED for each in recipe.sources)
+        self._validation = ValidationScenes(recipe.validation_scenes, own, rendered=rendered)
 
     @property
     def batch_sizes(self) -> set[int]:
@@ -55,11 +61,12 @@ class StereoLesson(Lesson):
     def feed(self, phase: int) -> Feed:
         recipe, stated = self._recipe, self._recipe.phases[phase]
         crop = Size(stated.width, stated.height)
-        scenes = ProceduralScenes(
-            crop, stated.max_disparity_px, seed=recipe.seed, too_near_share=stated.too_near_share
-        )
+        sources = [
+            stored or _scenes(source, stated, recipe.seed)
+            for source, stored in zip(recipe.sources, self._sets, strict=True)
+        ]
         weights = [source.weight for source in recipe.sources]
-        mixture = Mixture([each or scenes for each in self._sets], weights, crop, recipe.seed)
+        mixture = Mixture(sources, weights, crop, recipe.seed)
         return Feed(stated.batch, partial(_draw, mixture))
 
     def predict(self, batch: Sequence[Tensor], phase: int) -> Trace:
@@ -91,9 +98,24 @@ def _under(data: Path, path: str) -> Path:
     return data / Path(path).expanduser()
 
 
+def _scenes(source: SourceRecipe, phase: PhaseRecipe, seed: int) -> Scenes:
+    crop, range_px = Size(phase.width, phase.height), phase.max_disparity_px
+    hazards, too_near = source.hazard_share, phase.too_near_share
+    if source.kind == RENDERED:
+        store = SceneStore(source.scene_seed)
+        return RenderedScenes(store, crop, range_px, seed, hazards, too_near, source.first_scenes)
+    return ProceduralScenes(
+        crop, range_px, seed=seed, too_near_share=too_near, hazard_share=hazards
+    )
+
+
 def _draw(mixture: Mixture, index: int, skipped: list[str]) -> Sequence[Array]:
+    """Both views, then the disparity and the mask of what has no distance, each (1, H, W)."""
     sample = mixture.draw(index, skipped)
-    return sample.left, sample.right, sample.disparity_px[None]
+    no_distance = sample.no_distance
+    if no_distance is None:
+        no_distance = np.zeros(sample.disparity_px.shape, bool)
+    return sample.left, sample.right, sample.disparity_px[None], no_distance[None]
 
 
 def _padding(maps: Tensor) -> tuple[int, int, int, int]:

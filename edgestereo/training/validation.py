@@ -1,6 +1,7 @@
 """Scoring a network that is in training, on scenes that it is not trained on."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ import torch
 from edgestereo.data.metrics import mean_errors, measure_errors
 from edgestereo.data.sample import StereoSample
 from edgestereo.data.scenes import ProceduralScenes
+from edgestereo.data.synthetic.replay import RenderedScenes
+from edgestereo.data.synthetic.store import SceneStore
 from edgestereo.data.training_sets import OwnPairs
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import FloatMap, Image, Size, size_of
@@ -16,33 +19,46 @@ from edgestereo.network.model import StereoNetwork
 from edgestereo.runtime.framing import plan_framing
 from edgestereo.runtime.picture import colour_range_px, colourise
 from edgestereo.training.lesson import Validation
+from edgestereo.training.recipe import PROCEDURAL, RENDERED
 
 BAD_PX = 2.0
 # Above every seed that a recipe may have, so these scenes and textures are never trained on.
 _SEED = 2**32
 _SIZE, _RANGE_PX = Size(384, 192), 96
+_HAZARD_SHARE = 0.25
 _PICTURES = 4
 
 
 class ValidationScenes:
-    """Procedural ones, or an even spread of a folder's."""
+    """An even spread of a folder's, or else rendered or procedural ones."""
 
-    def __init__(self, count: int, folder: Path | None = None) -> None:
+    def __init__(self, count: int, folder: Path | None = None, *, rendered: bool = False) -> None:
+        self._rendered = rendered
         self._count, self._own = count, OwnPairs(folder) if folder else None
         # A fault in these must show now, and not hours into the run.
         if self._own and not any([np.isfinite(each.disparity_px).any() for each in self]):  # noqa: C419
             raise InputError(f"{folder} holds no known disparity. Validate on another folder.")
 
     def __str__(self) -> str:
-        return "your pairs" if self._own else "procedural scenes"
+        return "your pairs" if self._own else f"{RENDERED if self._rendered else PROCEDURAL} scenes"
 
     def __iter__(self) -> Iterator[StereoSample]:
+        if self._own is None and self._rendered:
+            return map(_rendered_sample, range(self._count))
         if self._own is None:
             scenes = ProceduralScenes(_SIZE, _RANGE_PX, seed=_SEED)
             return (scenes[index] for index in range(self._count))
         names = self._own.names
         count = min(self._count, len(names))
         return map(self._own.read, (names[index * len(names) // count] for index in range(count)))
+
+
+def _rendered_sample(number: int) -> StereoSample:
+    """A crop of a scene of its own. What has no distance is not scored."""
+    scenes = RenderedScenes(SceneStore(_SEED), _SIZE, _RANGE_PX, _SEED, _HAZARD_SHARE)
+    sample = scenes.replay(np.random.default_rng([_SEED, number]), range(number, number + 1))
+    truth_px = np.where(sample.disparity_px > 0, sample.disparity_px, np.float32(np.nan))
+    return replace(sample, disparity_px=truth_px)
 
 
 @torch.no_grad()

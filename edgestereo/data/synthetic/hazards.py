@@ -1,0 +1,99 @@
+"""Obstacles that stereo tends to read as far, drawn over a pair as anti-aliased planes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from edgestereo.data.rendering import Plane, View
+from edgestereo.data.synthetic import hazard_shapes as shapes
+from edgestereo.data.synthetic.cropping import pixel_grid
+from edgestereo.data.synthetic.hazard_paints import Paint, blank, patterned, textured
+from edgestereo.data.synthetic.hazard_shapes import Shape
+from edgestereo.data.synthetic.world import one_of
+from edgestereo.data.textures import lit, log_uniform
+from edgestereo.formats.arrays import Size, size_of
+
+_Kind = tuple[Callable[[Generator, Size], Shape], tuple[Callable[[Generator], Paint], ...]]
+_MOSTLY_BLANK, _ANY = (blank, blank, textured), (blank, textured, patterned)
+_IN_RANGE: tuple[_Kind, ...] = (
+    *[(shapes.wires, (blank,))] * 5,
+    *[(shapes.poles, _MOSTLY_BLANK)] * 2,
+    *[(shapes.bars, (blank, blank, blank, textured))] * 3,
+    *[(shapes.fence, _MOSTLY_BLANK)] * 3,
+    *[(shapes.mesh, (blank,))] * 2,
+    (shapes.at_left_border, (blank, textured, textured)),
+    # The same boards as those past the range, so that a pattern alone never means "too near".
+    *[(shapes.board, (*_ANY, patterned))] * 2,
+    (shapes.wide_board, (*_ANY, patterned)),
+)
+_TOO_NEAR: tuple[_Kind, ...] = (
+    *[(shapes.board, _ANY)] * 6,
+    *[(shapes.wide_board, (*_ANY, patterned))] * 5,
+    (shapes.poles, _MOSTLY_BLANK),
+    (shapes.fence, _MOSTLY_BLANK),
+)
+
+
+class Obstacle(NamedTuple):
+    shape: Shape
+    paint: Paint
+    plane: Plane  # its disparity over the left view
+    rim_shade: float = 0.0  # how much darker it is at its outline, as if it were round
+
+
+def add_hazards(rng: Generator, left: View, right: View, max_disparity_px: float) -> None:
+    """Draw one to three obstacles in place. Most are much nearer than the scene, and in range."""
+    size = size_of(left.colours)
+    scene_px = min(float(np.quantile(left.disparity_px[::8, ::8], 0.75)), 0.8 * max_disparity_px)
+    # Past half the crop's width, the right view would seldom show the obstacle.
+    nearest_px = 0.95 * min(max_disparity_px, max(0.5 * size.width, scene_px + 30))
+    shares = rng.uniform(0.05, 1, one_of(rng, (1, 1, 1, 2, 2, 3)))
+    for share in np.sort(shares).tolist():
+        disparity_px = scene_px + share * (nearest_px - scene_px)
+        leeway_px = min(0.3 * disparity_px, max_disparity_px - disparity_px)
+        draw_obstacle(_obstacle(rng, _IN_RANGE, size, disparity_px, leeway_px), left, right)
+
+
+def add_too_near(rng: Generator, left: View, right: View, max_disparity_px: float) -> None:
+    """Draw a surface in place, all of which is nearer than the range."""
+    disparity_px = max_disparity_px * (1 + log_uniform(rng, 0.05, 1.2))
+    leeway_px = 0.6 * (disparity_px - max_disparity_px)
+    size = size_of(left.colours)
+    draw_obstacle(_obstacle(rng, _TOO_NEAR, size, disparity_px, leeway_px), left, right)
+
+
+def _obstacle(
+    rng: Generator, kinds: tuple[_Kind, ...], size: Size, disparity_px: float, leeway_px: float
+) -> Obstacle:
+    """Within the left view, its disparity stays within `leeway_px` of `disparity_px`."""
+    outline, paints = one_of(rng, kinds)
+    swing_px = min(leeway_px, 0.2 * min(size)) * one_of(rng, (0, 0.3, 1, 1))
+    across_px, down_px = (rng.uniform(-1, 1, 2) * (0.7, 0.3) * swing_px).tolist()
+    corner_px = disparity_px - across_px - down_px
+    plane = Plane(corner_px, 2 * across_px / size.width, 2 * down_px / size.height)
+    rim_shade = rng.uniform(0.1, 0.6) * (rng.random() < 0.35)
+    return Obstacle(outline(rng, size), one_of(rng, paints)(rng), plane, rim_shade)
+
+
+def draw_obstacle(obstacle: Obstacle, left: View, right: View) -> None:
+    """In place, behind whatever is nearer. A pixel has the disparity of its centre."""
+    corner_px, per_column, per_row = obstacle.plane
+    x, y = pixel_grid(size_of(left.colours))
+    # The right view's column x shows the left view's column u, where x = u - disparity(u).
+    for view, u in ((left, x), (right, (x + corner_px + per_row * y) / (1 - per_column))):
+        inside_px = obstacle.shape(u, y)
+        column, row, columns, rows = cv2.boundingRect((inside_px > -0.5).view(np.uint8))
+        if not columns:
+            continue
+        box = np.s_[row : row + rows, column : column + columns]
+        inside_px, colours = inside_px[box], obstacle.paint(u[box], y[box])
+        if obstacle.rim_shade:
+            colours = lit(colours, 1 - obstacle.rim_shade / (1 + np.maximum(inside_px, 0) / 2))
+        disparity_px = corner_px + per_column * u[box] + per_row * y[box]
+        in_front = disparity_px > view.disparity_px[box]
+        cover = (inside_px + 0.5).clip(0, 1) * in_front
+        view.colours[box] = cv2.blendLinear(colours, view.colours[box], cover, 1 - cover)
+        np.copyto(view.disparity_px[box], disparity_px, where=cover >= 0.5)
