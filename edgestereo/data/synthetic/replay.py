@@ -23,6 +23,8 @@ FIRST_SCENES = 32
 _BLANK_FRAME_CHANCE, _DOTS_CHANCE, _GREY_CHANCE = 0.006, 0.05, 0.1
 # Behind hazards, the scene keeps to this share of the range where it can.
 _BACKGROUND_SHARE = 0.45
+# Short baselines give small disparities, where a fraction of a pixel counts.
+_SMALL_RANGE_CHANCE, _SMALL_RANGE_PX = 0.2, 15
 _DARK_LEVEL = 110
 _SCENE_TRIES, _MAX_TOO_NEAR_SHARE = 3, 0.02
 
@@ -57,6 +59,8 @@ class RenderedScenes:
     def replay(self, rng: Generator, pool: range) -> StereoSample:
         hazards, too_near = rng.random(2) < (self.hazard_share, self.too_near_share)
         range_px = self.max_disparity_px * (_BACKGROUND_SHARE if hazards else 1)
+        if rng.random() < _SMALL_RANGE_CHANCE:
+            range_px = min(range_px, _SMALL_RANGE_PX)
         left, right = self._crop(rng, pool, range_px)
         _brighten(rng, left, right)
         if hazards:
