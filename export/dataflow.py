@@ -25,7 +25,8 @@ def geometry_tensors(graph: onnx.ModelProto) -> set[str]:
     wanted = {value.name for value in graph.graph.output}
     geometry: set[str] = set()
     for node in reversed(nodes):
-        if node.op_type in _READS_AT_POSITIONS:
+        # A Gather at fixed positions only moves values, as a Slice does.
+        if node.op_type in _READS_AT_POSITIONS and node.input[1] in live:
             wanted.add(node.input[1])
         elif wanted & live & set(node.output) and node.op_type not in {*_LEARNED, "ArgMax"}:
             geometry.update(node.output)

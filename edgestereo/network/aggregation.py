@@ -52,7 +52,7 @@ def occlusion_cue(band: Tensor, level_count: int) -> Tensor:
     """Each score minus the best score of any left cell that claims the same right position.
 
     Cells are two levels wide, so column x at levels 2j and 2j + 1 claims right cell x + j. Moving
-    the j-th pair of levels right by j lines those claims up. As in `band_products`, that is a
+    the j-th pair of levels right by j lines those claims up. That is a
     reshape to rows one shorter, where a gather or a transpose would cost several times as much.
     """
     batch, _, height, _ = band.shape

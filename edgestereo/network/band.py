@@ -27,15 +27,19 @@ def band_products(left: Tensor, right: Tensor, top: int, block: int) -> Tensor:
     and not with the width. Scores whose right cell is outside the row are junk: see `in_frame`.
     """
     batch, height, width, channels = left.shape
-    level_count = top + 2
-    span = 1 + math.ceil((level_count - 1) / block)
-    row = F.pad(right.flatten(1, 2), (0, 0, top, (span - 1) * block - top))
-    blocks = row.reshape(batch, -1, block, channels)
-    windows = torch.cat([blocks[:, i : i + 1 - span or None] for i in range(span)], 2)
+    level_count, device = top + 2, left.device
+    span = block + level_count - 1  # of the right cells that a block of left ones can match
+    starts = torch.arange(0, height * width, block, device=device)
+    cells = (starts[:, None] + torch.arange(-top, span - top, device=device)).float()
+    cells = cells.clamp(min=0).minimum(starts[-1:].float() + (block - 1))
+    windows = right.flatten(1, 2)[:, cells.int()]
     products = left.reshape(batch, -1, block, channels) @ windows.transpose(2, 3)
-    # Read back with rows one longer, each row starts one further right: diagonals become columns.
-    skewed = F.pad(products.flatten(2), (0, block)).reshape(batch, -1, span * block + 1)
-    return skewed[..., :level_count].transpose(1, 2).reshape(batch, level_count, height, width)
+    # Level k of a block's cell i is its product with the window's cell i + k.
+    diagonals = torch.arange(level_count, device=device)[:, None] + (span + 1) * torch.arange(
+        block, device=device
+    )
+    scores = products.flatten(2)[:, :, diagonals]
+    return scores.transpose(1, 2).reshape(batch, level_count, height, width)
 
 
 def in_frame(width: int, top: int, device: torch.device) -> Tensor:
@@ -87,10 +91,13 @@ class BandMatcher(nn.Module):
         self.register_buffer("steps", per_channel([-1, 0, 1]), persistent=False)
 
     def forward(self, features: Tensor, context: Pyramid) -> Matches:
+        """`features` hold the left views, then the right ones. Each cell's mean is 0."""
         top, stride = self.max_disparity_px // self.stride, self.stride
-        unit = F.layer_norm(features.permute(0, 2, 3, 1), (self.width,), eps=FEATURE_NORM_EPSILON)
-        left, right = unit.chunk(2)
-        products = band_products(left, right, top, (SIZE_MULTIPLE_PX // stride) ** 2)
+        # In elementary operators: TensorRT 10.3 may refuse LayerNormalization in a typed network.
+        features = features.float().permute(0, 2, 3, 1)
+        deviation = ((features * features).mean(3, keepdim=True) + FEATURE_NORM_EPSILON).sqrt()
+        left, right = (features / deviation).chunk(2)
+        products = band_products(left, right, top, (SIZE_MULTIPLE_PX // stride) ** 2 // 2)
         fine = products * (in_frame(left.shape[2], top, left.device) / self.width)
         raw = F.avg_pool2d(fine, 2)
         aggregated = self.aggregator(raw, context[2 * stride]).float()

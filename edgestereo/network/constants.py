@@ -7,13 +7,16 @@ CONTRAST_FLOOR = 0.01
 FEATURE_NORM_EPSILON = 1e-4
 # Keeps the upper of the two interpolated levels inside the band.
 BAND_EDGE_MARGIN = 1e-3
-# Sixteen weights of exp(8) still sum to less than the largest FP16 number.
 PICK_MAX_LOGIT = 8.0
 PICK_SCORE_SCALE = 8.0
 # The steps to a neighbour's disparity at which a network's input saturates.
 UPDATE_STEP_REACH_CELLS = 2
 UPSAMPLER_STEP_REACH_PX = 8
 UPSAMPLER_OWN_WEIGHT = 1 / 256
+# Keeps the right one of the two interpolated pixels inside the row.
+WARP_EDGE_MARGIN_PX = 0.01
+# The difference in grey levels at which the photometric evidence is half of its largest.
+EVIDENCE_HALF_LEVEL = 8.0
 
 
 def ring(distance: int, count: int = 8) -> list[Offset]:

@@ -83,8 +83,11 @@ class AddBack(nn.Module):
 
 
 class FeatureEncoder(nn.Module):
-    def __init__(self, spec: FeatureSpec) -> None:
+    """With `centred`, each cell's features have a mean of 0."""
+
+    def __init__(self, spec: FeatureSpec, *, centred: bool) -> None:
         super().__init__()
+        self.centred = centred
         widths = spec.trunk.widths_by_stride()
         self.stride = spec.stride
         self.trunk = Trunk(spec.trunk)
@@ -95,7 +98,12 @@ class FeatureEncoder(nn.Module):
     def forward(self, views: Tensor) -> tuple[Tensor, Pyramid]:
         """Matching features, and the trunk's maps for a context that shares them."""
         pyramid = self.trunk(views)
-        return self.output(self.head(self.add_back(pyramid)[self.stride])), pyramid
+        weight, bias = self.output.weight, self.output.get_parameter("bias")
+        if self.centred:
+            # Taken from the weights, the mean costs no pass over the features.
+            weight, bias = weight - weight.mean(0), bias - bias.mean(0)
+        head = self.head(self.add_back(pyramid)[self.stride])
+        return F.conv2d(head, weight, bias, padding=self.output.padding), pyramid
 
 
 class ContextEncoder(nn.Module):

@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from edgestereo.network.all_pairs import AllPairsMatcher
 from edgestereo.network.band import BandMatcher
+from edgestereo.network.confidence import ConfidenceHead, ConfidenceLogits, EvidenceConfidenceHead
 from edgestereo.network.encoders import ContextEncoder, FeatureEncoder
 from edgestereo.network.padding import padding_px
-from edgestereo.network.spec import ArchitectureSpec, BandSpec
-from edgestereo.network.stage import ConfidenceHead, Stage
+from edgestereo.network.spec import ArchitectureSpec, BandSpec, EvidenceConfidenceSpec
+from edgestereo.network.stage import Stage
 from edgestereo.network.volume import MatchLogits
 
 
@@ -22,7 +23,7 @@ class Trace(NamedTuple):
 
     estimates_px: list[Tensor]  # in order; the last is the output, at full size
     match_logits: tuple[MatchLogits, ...]
-    confidence_logits: Tensor | None
+    confidence_logits: ConfidenceLogits | None
 
 
 class StereoNetwork(nn.Module):
@@ -30,7 +31,7 @@ class StereoNetwork(nn.Module):
         super().__init__()
         self.spec = spec
         widths = spec.context_widths
-        self.features = FeatureEncoder(spec.features)
+        self.features = FeatureEncoder(spec.features, centred=isinstance(spec.volume, BandSpec))
         self.context = ContextEncoder(spec)
         self.matcher = (
             BandMatcher(spec.volume, spec.features, widths[spec.stages[0].stride])
@@ -49,13 +50,18 @@ class StereoNetwork(nn.Module):
             for index, stage in enumerate(spec.stages)
         ]
         self.stages = nn.ModuleList(stages)
-        self.confidence = spec.confidence and ConfidenceHead(
-            stages[-1].state_width, spec.confidence.width, stages[-1].stride
-        )
+        self.confidence: nn.Module | None = None
+        state_widths = [stage.state_width for stage in stages]
+        if isinstance(spec.confidence, EvidenceConfidenceSpec):
+            self.confidence = EvidenceConfidenceHead(spec.confidence, state_widths)
+        elif spec.confidence:
+            self.confidence = ConfidenceHead(
+                state_widths[-1], spec.confidence.width, stages[-1].stride
+            )
 
     @property
     def output_names(self) -> list[str]:
-        return ["disparity", "confidence"] if self.confidence else ["disparity"]
+        return self.spec.output_names
 
     @property
     def parameter_count(self) -> int:
@@ -78,13 +84,14 @@ class StereoNetwork(nn.Module):
         features, shared = self.features(views)
         context = self.context(views, shared)
         matches = self.matcher(features, context)
-        estimates_px, hidden = [matches.start_px], None
+        estimates_px, hidden, results = [matches.start_px], None, []
         for stage, count in zip(self.stages, self.spec.stage_iterations(iterations), strict=True):
             volume = matches.volumes[stage.stride]
             result = stage(estimates_px[-1], volume, context, hidden, count, upsample_each)
             estimates_px += result.estimates_px
             hidden = result.hidden
-        confidence_logits = self.confidence(result) if self.confidence else None
+            results.append(result)
+        confidence_logits = self.confidence(results, views) if self.confidence else None
         return Trace(estimates_px, matches.logits, confidence_logits)
 
     def forward(self, left: Tensor, right: Tensor) -> tuple[Tensor, ...]:
@@ -94,7 +101,7 @@ class StereoNetwork(nn.Module):
         trace = self.trace(F.pad(stack_views(left, right), padding, mode="replicate"))
         maps = [trace.estimates_px[-1]]
         if trace.confidence_logits is not None:
-            maps.append(trace.confidence_logits.sigmoid())
+            maps += trace.confidence_logits.probabilities()
         return tuple(each.squeeze(1)[:, top : top + height, side : side + width] for each in maps)
 
 

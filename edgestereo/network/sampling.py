@@ -1,10 +1,9 @@
-"""Reading volumes and neighbours with Gather and Slice, which every runtime gets right."""
+"""Reading volumes and neighbours with Gather, which every runtime gets right."""
 
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from edgestereo.network.constants import Offset
 
@@ -13,24 +12,36 @@ def per_channel(values: Sequence[float]) -> Tensor:
     return torch.tensor(values, dtype=torch.float32).view(1, -1, 1, 1)
 
 
-def read_levels(volume: Tensor, position: Tensor) -> Tensor:
-    """Interpolate (B, D, H, W) along D at (B, K, H, W) positions that lie in [0, D - 1)."""
+def read_levels(volume: Tensor, position: Tensor, axis: int = 1) -> Tensor:
+    """Interpolate (B, C, H, W) along an axis of length N, at positions that lie in [0, N - 1)."""
     below = position.floor()
     # A step that overflows in training must end in NaN, not in a read out of bounds.
     exporting = torch.onnx.is_in_onnx_export()
     index = (below if exporting else below.detach().nan_to_num()).int()
-    low, high = volume.gather(1, index), volume.gather(1, index + 1)
+    low, high = volume.gather(axis, index), volume.gather(axis, index + 1)
     return low + (position - below) * (high - low)
 
 
-def shifted_copies(values: Tensor, offsets: Sequence[Offset], border: str = "replicate") -> Tensor:
-    """(B, 1, H, W) -> (B, K, H, W): each cell's neighbour at each offset."""
-    reach = max(max(abs(dy), abs(dx)) for dy, dx in offsets)
-    padded = F.pad(values, (reach,) * 4, mode=border)
-    return torch.cat(
-        [
-            padded[:, :, reach + dy : dy - reach or None, reach + dx : dx - reach or None]
-            for dy, dx in offsets
-        ],
-        1,
-    )
+def clamped_range(count: int, shifts: Tensor) -> Tensor:
+    """0 to `count` - 1 along the last axis, plus each shift, and kept inside that range."""
+    places = torch.arange(count, device=shifts.device).float()
+    return (places + shifts).clamp(min=0).minimum(places[-1:])
+
+
+class Neighbours(nn.Module):
+    """(B, 1, H, W) -> (B, K, H, W): each cell's neighbour at each offset. The border is repeated.
+
+    It is one Gather, where a slice for each offset would be a launch for each on a GPU.
+    """
+
+    offsets: Tensor
+
+    def __init__(self, offsets: Sequence[Offset]) -> None:
+        super().__init__()
+        self.register_buffer("offsets", torch.tensor(offsets).float(), persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        height, width = values.shape[2:]
+        rows = clamped_range(height, self.offsets[:, :1]).int()
+        columns = clamped_range(width, self.offsets[:, 1:]).int()
+        return values.flatten(1)[:, (rows[:, :, None] * width + columns[:, None]).int()]

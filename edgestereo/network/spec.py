@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from math import prod
 from operator import mul
 from typing import Annotated, Literal
 
@@ -171,7 +172,19 @@ class StageSpec(Record):
 
 
 class ConfidenceSpec(Record):
+    """A confidence from the last stage's state alone."""
+
     width: Width = 32
+
+
+class EvidenceConfidenceSpec(Record):
+    """A confidence and a too-near map, from the photometric residual and a wide surround too.
+
+    `surround` is layers on the first stage's state, whose outputs are added back to the last's.
+    """
+
+    width: Width
+    surround: tuple[LayerSpec, ...] = Field(min_length=1)
 
 
 class ArchitectureSpec(Record):
@@ -179,7 +192,7 @@ class ArchitectureSpec(Record):
     context: ContextSpec
     volume: AllPairsSpec | BandSpec = Field(discriminator="kind")
     stages: tuple[StageSpec, ...] = Field(min_length=1, max_length=2)
-    confidence: ConfidenceSpec | None = None
+    confidence: ConfidenceSpec | EvidenceConfidenceSpec | None = None
 
     @property
     def context_widths(self) -> dict[int, int]:
@@ -188,6 +201,12 @@ class ArchitectureSpec(Record):
     @property
     def max_disparity_px(self) -> int | None:
         return self.volume.max_disparity_px if isinstance(self.volume, BandSpec) else None
+
+    @property
+    def output_names(self) -> list[str]:
+        if isinstance(self.confidence, EvidenceConfidenceSpec):
+            return ["disparity", "confidence", "too_near"]
+        return ["disparity", "confidence"] if self.confidence else ["disparity"]
 
     @property
     def iterations(self) -> int:
@@ -231,4 +250,12 @@ class ArchitectureSpec(Record):
         needed |= {self.context.add_back_to_stride or stride}
         if missing := sorted(needed - set(self.context_widths)):
             raise ValueError(f"the context has no output at stride {missing[0]}")
+        if isinstance(self.confidence, EvidenceConfidenceSpec):
+            if strides != [8, 4]:
+                raise ValueError("this confidence needs stages at strides 8 and 4")
+            layers = self.confidence.surround
+            if layers[0].stride != 1 or 8 * prod(each.stride for each in layers) > SIZE_MULTIPLE_PX:
+                raise ValueError(
+                    f"the surround must start at stride 8, and end by {SIZE_MULTIPLE_PX}"
+                )
         return self

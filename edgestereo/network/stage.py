@@ -21,6 +21,10 @@ class StageResult(NamedTuple):
     context: Tensor
     motion: Tensor
 
+    @property
+    def state(self) -> Tensor:
+        return torch.cat([self.hidden, self.context, self.motion], 1)
+
 
 class Handover(nn.Module):
     """Gives a later stage what the stage before it found out, as part of its context."""
@@ -89,17 +93,3 @@ class Stage(nn.Module):
             if upsample_each or not left_to_do:
                 estimates_px.append(self.upsampler(disparity_px, hidden[0], contexts[0]))
         return StageResult(estimates_px, hidden[0], contexts[0], motion)
-
-
-class ConfidenceHead(nn.Module):
-    """A logit for each full-size pixel, from the last stage's state and its last look-up."""
-
-    def __init__(self, state_width: int, width: int, stride: int) -> None:
-        super().__init__()
-        self.layers = nn.Sequential(
-            conv(state_width, width), nn.ReLU(), conv(width, stride**2), nn.PixelShuffle(stride)
-        )
-
-    def forward(self, last: StageResult) -> Tensor:
-        logits: Tensor = self.layers(torch.cat([last.hidden, last.context, last.motion], 1))
-        return logits.float()

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edgestereo.network.constants import (
@@ -12,7 +13,7 @@ from edgestereo.network.constants import (
     ring,
 )
 from edgestereo.network.layers import conv
-from edgestereo.network.sampling import shifted_copies
+from edgestereo.network.sampling import Neighbours
 from edgestereo.network.spec import PropagationUpdateSpec, ResidualUpdateSpec
 from edgestereo.network.volume import Volume, Window
 
@@ -50,36 +51,56 @@ class PropagationUpdate(nn.Module):
 
     _STAY_BIAS = 3.5
 
+    advantage: Tensor
+
     def __init__(
         self, spec: PropagationUpdateSpec, window: Window, hidden_width: int, stride: int
     ) -> None:
         super().__init__()
-        self.offsets = [offset for distance in spec.distances for offset in ring(distance)]
-        self.window, self.stride = window, stride
-        count = len(self.offsets)
-        # ONNX Runtime's fast convolutions need a multiple of four channels: the last is a spare.
-        self.spare_channels = -(window.width + 2 * count) % 4
-        self.motion = _relu_convs(conv(window.width + 2 * count + self.spare_channels, spec.width))
+        offsets = [offset for distance in spec.distances for offset in ring(distance)]
+        # The cell itself is the first candidate.
+        self.candidates = Neighbours([(0, 0), *offsets])
+        self.window, self.stride, self.count = window, stride, (count := len(offsets))
+        # Checkpoints hold weights for copies of the centre score, up to a multiple of four inputs.
+        self.motion = _relu_convs(conv(-((window.width + 2 * count) // -4) * 4, spec.width))
         self.head = conv(hidden_width, count + 1, spec.head_kernel)
         with torch.no_grad():
             self.head.weight.mul_(0.1)
             self.head.get_parameter("bias").fill_(-self._STAY_BIAS)[0] = 0
+        # Each candidate's score less the cell's own, as the weights of a 1x1 convolution.
+        advantage = F.pad(torch.eye(count + 1), (window.width, 0))
+        advantage = (advantage - advantage[0])[..., None, None] * PICK_SCORE_SCALE
+        self.register_buffer("advantage", advantage, persistent=False)
+
+    def _motion_weight(self, full_step_px: float) -> Tensor:
+        """For the window, the candidates' scores, and the steps to them in pixels."""
+        stored = self.motion.get_parameter("0.weight")
+        window, scores, steps = (self.window.width + n * self.count for n in range(3))
+        own_score = stored[:, steps:].sum(1, keepdim=True)
+        parts = stored[:, :window], own_score, stored[:, window:scores], own_score * 0
+        return torch.cat([*parts, stored[:, scores:steps] / full_step_px], 1)
+
+    def _head_parameter(self, name: str) -> Tensor:
+        """For the residual in pixels, a logit of 0 for staying, and the neighbours' logits."""
+        stored = self.head.get_parameter(name)
+        return torch.cat([stored[:1] * (self.stride / 2), stored[:1] * 0, stored[1:]])
 
     def forward(self, disparity_px: Tensor, volume: Volume) -> Observation:
-        neighbours_px = shifted_copies(disparity_px, self.offsets)
-        steps_px = neighbours_px - disparity_px
-        scores = volume.look_up(disparity_px, neighbours_px)
-        centre = scores[:, self.window.centre : self.window.centre + 1]
-        steps = (steps_px * (1 / (UPDATE_STEP_REACH_CELLS * self.stride))).clamp(-1, 1)
-        motion = self.motion(torch.cat([scores, steps, *[centre] * self.spare_channels], 1))
-        advantage = (scores[:, self.window.width :] - centre) * PICK_SCORE_SCALE
+        # Scales and constants go into the weights, which export folds, and cost no node.
+        candidates_px, full_step_px = (
+            self.candidates(disparity_px),
+            UPDATE_STEP_REACH_CELLS * self.stride,
+        )
+        scores = volume.look_up(disparity_px, candidates_px)
+        steps_px = (candidates_px - disparity_px).clamp(-full_step_px, full_step_px)
+        weight, bias = self._motion_weight(full_step_px), self.motion.get_parameter("0.bias")
+        motion = F.conv2d(torch.cat([scores, steps_px], 1), weight, bias).relu()
 
         def advance(hidden: Tensor) -> Tensor:
-            residual, logits = self.head(hidden).float().split([1, len(self.offsets)], 1)
-            # A soft-max in which staying has logit 0; the operator is slow on a channel axis.
-            weights = (logits + advantage).clamp(max=PICK_MAX_LOGIT).exp()
-            step_px = (weights * steps_px).sum(1, keepdim=True) / (weights.sum(1, keepdim=True) + 1)
-            advanced: Tensor = disparity_px + step_px + residual * (self.stride / 2)
-            return advanced
+            parameters = self._head_parameter("weight"), self._head_parameter("bias")
+            head = F.conv2d(hidden, *parameters, padding=self.head.padding).float()
+            residual_px, logits = head.split([1, self.count + 1], 1)
+            logits = (logits + F.conv2d(scores, self.advantage)).clamp(max=PICK_MAX_LOGIT)
+            return (logits.softmax(1) * candidates_px).sum(1, keepdim=True) + residual_px
 
         return motion, advance

@@ -1,17 +1,15 @@
 """Convex upsampling: each fine pixel is a learned average of the coarse cells around it."""
 
-from functools import reduce
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edgestereo.network.constants import UPSAMPLER_OWN_WEIGHT, UPSAMPLER_STEP_REACH_PX, ring
 from edgestereo.network.layers import conv
-from edgestereo.network.sampling import shifted_copies
+from edgestereo.network.sampling import Neighbours
 from edgestereo.network.spec import GatedUpsamplerSpec, SoftmaxUpsamplerSpec
 
-_THREE_BY_THREE = [(dy, dx) for dy in (-1, 0, 1) for dx in (-1, 0, 1)]
+_THREE_BY_THREE = [(y, x) for y in range(3) for x in range(3)]
 
 
 class SoftmaxUpsampler(nn.Module):
@@ -25,7 +23,10 @@ class SoftmaxUpsampler(nn.Module):
     def forward(self, disparity_px: Tensor, hidden: Tensor, context: Tensor) -> Tensor:
         batch, _, height, width = hidden.shape
         logits = self.mask(hidden).float().reshape(batch, 9, self.factor**2, height, width)
-        around_px = shifted_copies(disparity_px, _THREE_BY_THREE, border="constant")
+        padded_px = F.pad(disparity_px, (1, 1, 1, 1))
+        around_px = torch.cat(
+            [padded_px[..., y : y - 2 or None, x : x - 2 or None] for y, x in _THREE_BY_THREE], 1
+        )
         fine_px = ((logits * 0.25).softmax(1) * around_px[:, :, None]).sum(1)
         return F.pixel_shuffle(fine_px, self.factor)
 
@@ -42,6 +43,7 @@ class GatedUpsampler(nn.Module):
         super().__init__()
         self.factor = factor
         self.offsets = ring(1, spec.neighbours)
+        self.neighbours = Neighbours(self.offsets)
         self.from_state = conv(hidden_width + context_width, spec.width, spec.kernel)
         self.from_steps = conv(spec.neighbours, spec.width)
         self.gates = conv(spec.width, spec.neighbours * factor**2)
@@ -56,20 +58,17 @@ class GatedUpsampler(nn.Module):
         ratios = torch.stack([ratio[dy][:, None] * ratio[dx] for dy, dx in self.offsets])
         return (ratios.flatten() * UPSAMPLER_OWN_WEIGHT).log()
 
-    def forward(self, disparity_px: Tensor, hidden: Tensor, context: Tensor) -> Tensor:
-        steps_px = shifted_copies(disparity_px, self.offsets) - disparity_px
-        steps = (steps_px.detach() * (1 / UPSAMPLER_STEP_REACH_PX)).clamp(-1, 1)
-        features = self.from_state(torch.cat([hidden, context], 1)) + self.from_steps(steps)
-        weights = self.gates(torch.relu(features)).float().sigmoid()
-        return F.pixel_shuffle(disparity_px + self._mean_step_px(weights, steps_px), self.factor)
+    def _features(self, hidden: Tensor, context: Tensor, steps_px: Tensor) -> Tensor:
+        steps_px = steps_px.detach().clamp(-UPSAMPLER_STEP_REACH_PX, UPSAMPLER_STEP_REACH_PX)
+        steps_weight = self.from_steps.weight / UPSAMPLER_STEP_REACH_PX
+        from_state = self.from_state(torch.cat([hidden, context], 1))
+        return torch.relu(from_state + F.conv2d(steps_px, steps_weight, self.from_steps.bias))
 
-    def _mean_step_px(self, weights: Tensor, steps_px: Tensor) -> Tensor:
-        count, places = len(self.offsets), self.factor**2
-        if places < count:
-            batch, _, height, width = weights.shape
-            weights = weights.reshape(batch, count, places, height, width)
-            return (weights * steps_px[:, :, None]).sum(1) / (weights.sum(1) + UPSAMPLER_OWN_WEIGHT)
-        # On maps this large, a reduction forces a change of layout that costs more than the sums.
-        each, steps = weights.split([places] * count, 1), steps_px.split([1] * count, 1)
-        total: Tensor = reduce(torch.add, each) + UPSAMPLER_OWN_WEIGHT
-        return torch.div(reduce(torch.add, map(torch.mul, each, steps)), total)
+    def forward(self, disparity_px: Tensor, hidden: Tensor, context: Tensor) -> Tensor:
+        steps_px = self.neighbours(disparity_px) - disparity_px
+        weights = self.gates(self._features(hidden, context, steps_px)).float().sigmoid()
+        batch, _, height, width = weights.shape
+        weights = weights.reshape(batch, len(self.offsets), self.factor**2, height, width)
+        total = weights.sum(1) + UPSAMPLER_OWN_WEIGHT
+        mean_step_px = (weights * steps_px[:, :, None]).sum(1) / total
+        return F.pixel_shuffle(disparity_px + mean_step_px, self.factor)

@@ -13,6 +13,8 @@ from edgestereo.training.recipe import LossRecipe
 
 # Confidence is taught to be 1 for an error up to the first, and 0 from the second.
 _TRUSTED_PX, _WRONG_PX = 1.0, 3.0
+# An obstacle whose disparity is this much too small reads 20% too far.
+_DANGEROUS_SHARE = 1 / 6
 # A wide area with no match is hidden, or too near. The views cannot tell, so neither is trusted.
 _WIDE_HIDDEN_PX = 33
 # Where this much of a row has no match, it is mostly background, and leaning near only fattens.
@@ -108,8 +110,22 @@ def too_far_costs(truth_px: Tensor, cost: float) -> Tensor:
     return cost - (cost - 1) * _long_runs(unmatched, _UNMATCHED_RUN_PX)
 
 
-def compute_losses(trace: Trace, truth_px: Tensor, recipe: LossRecipe) -> Losses:
-    """`truth_px` is (B, 1, H, W), NaN where unknown. Each loss comes weighted."""
+def too_near_loss(logits: Tensor, beyond_range: Tensor, judged: Tensor) -> Tensor:
+    stride = judged.shape[3] // logits.shape[3]
+    target = cell_samples(beyond_range, stride)
+    cost = F.binary_cross_entropy_with_logits(logits.expand_as(target), target, reduction="none")
+    return _weighted_mean(cost, cell_samples(judged, stride))
+
+
+def compute_losses(
+    trace: Trace, truth_px: Tensor, recipe: LossRecipe, no_distance: Tensor | None = None
+) -> Losses:
+    """Each loss comes weighted.
+
+    Args:
+        truth_px: (B, 1, H, W), NaN where unknown.
+        no_distance: True where the views show no distance, as in blank sky.
+    """
     known, hidden = truth_px.isfinite(), widely_hidden(truth_px)
     too_far = too_far_costs(truth_px, recipe.too_far_cost)
     truth_px = torch.where(known, truth_px, 0).clamp(min=0)
@@ -131,10 +147,19 @@ def compute_losses(trace: Trace, truth_px: Tensor, recipe: LossRecipe) -> Losses
         matching = recipe.coarse_matching * matching_loss(
             coarse, truth_px, usable, recipe.too_far_cost
         ) + recipe.fine_matching * matching_loss(fine, truth_px, usable, 1)
-    if trace.confidence_logits is not None:
-        error_px = (output_px.detach() - truth_px).abs()
-        target = ((_WRONG_PX - error_px) / (_WRONG_PX - _TRUSTED_PX)).clamp(0, 1) * usable
-        target = target * (1 - hidden)
-        cost = F.binary_cross_entropy_with_logits(trace.confidence_logits, target, reduction="none")
-        confidence = recipe.confidence * _weighted_mean(cost, known.float())
+    if (logits := trace.confidence_logits) is not None:
+        no_distance = torch.zeros_like(known) if no_distance is None else no_distance
+        judged = (known | no_distance).float()
+        trusted = usable * (1 - hidden) * ~no_distance
+        error_px = output_px.detach() - truth_px
+        target = ((_WRONG_PX - error_px.abs()) / (_WRONG_PX - _TRUSTED_PX)).clamp(0, 1) * trusted
+        cost = F.binary_cross_entropy_with_logits(logits.correct, target, reduction="none")
+        dangerous = usable * (-error_px > (_DANGEROUS_SHARE * truth_px).clamp(min=_WRONG_PX))
+        cost = cost * (1 + (recipe.too_far_doubt - 1) * dangerous)
+        confidence = recipe.confidence * _weighted_mean(cost, judged)
+        if logits.too_near is not None:
+            beyond = (truth_px > range_px).float()
+            confidence = confidence + recipe.too_near * too_near_loss(
+                logits.too_near, beyond, judged
+            )
     return Losses(disparity, matching, confidence)

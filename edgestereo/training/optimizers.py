@@ -62,9 +62,9 @@ def make_optimizers(network: nn.Module, recipe: OptimizerRecipe) -> dict[str, Op
 
 
 def learning_rate_at(progress: float, recipe: OptimizerRecipe) -> float:
-    """A linear rise over the warm-up, then a linear fall to zero at a progress of 1."""
+    """A linear rise over the warm-up, the full rate, and a linear fall to zero over the decay."""
     if recipe.schedule == "constant":
         return recipe.learning_rate
     rise = 0.02 + progress / recipe.warm_up_share
-    fall = (1 - progress) / (1 - recipe.warm_up_share)
+    fall = (1 - progress) / (recipe.decay_share or 1 - recipe.warm_up_share)
     return recipe.learning_rate * max(0.0, min(rise, fall, 1.0))

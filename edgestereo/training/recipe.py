@@ -31,6 +31,7 @@ class OptimizerRecipe(Record):
     momentum: float = Field(0.9, ge=0, lt=1)
     weight_decay: Weight = 0.05
     warm_up_share: float = Field(0.05, gt=0, lt=1)
+    decay_share: float | None = Field(None, gt=0, le=1)  # None is all that follows the warm-up
     max_gradient_norm: float = Field(1.0, gt=0)
 
 
@@ -98,7 +99,9 @@ class LossRecipe(Record):
     coarse_matching: Weight = 1.0
     fine_matching: Weight = 0.3
     confidence: Weight = 0.5
+    too_near: Weight = 1.0
     too_far_cost: float = Field(2.5, ge=1)
+    too_far_doubt: float = Field(1.0, ge=1)
 
 
 class Recipe(RunRecipe):

@@ -81,7 +81,9 @@ class StereoLesson(Lesson):
 
     def loss(self, prediction: Trace, batch: Sequence[Tensor]) -> Tensor:
         truth_px = F.pad(batch[2], _padding(batch[2]), value=torch.nan)
-        return torch.stack(compute_losses(prediction, truth_px, self._recipe.loss)).sum()
+        no_distance = F.pad(batch[3], _padding(batch[3]))
+        losses = compute_losses(prediction, truth_px, self._recipe.loss, no_distance)
+        return torch.stack(losses).sum()
 
     def validate(self, device: torch.device) -> Validation:
         self._set_range(self.network.spec.max_disparity_px)
