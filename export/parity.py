@@ -30,7 +30,7 @@ def _check_finite(gap: tuple[float, ...], subject: str) -> None:
 class Gap(NamedTuple):
     mean_px: float
     p99_px: float
-    confidence: float = 0.0
+    confidence: float = 0.0  # the mean gap in it, or in the too-near map if that is larger
 
     def __str__(self) -> str:
         return f"{self.mean_px:.2g} px on average, {self.p99_px:.2g} px at the 99th percentile"
@@ -79,11 +79,10 @@ def _gap_of(found: Mapping[str, Array], expected: Mapping[str, Array]) -> AnyGap
         error = np.linalg.norm(found["descriptor"] - expected["descriptor"])
         return DescriptorGap(float(error / np.linalg.norm(expected["descriptor"])))
     gap = gap_between(found["disparity"], expected["disparity"])
-    if "confidence" in expected:
-        return gap._replace(
-            confidence=gap_between(found["confidence"], expected["confidence"]).mean_px
-        )
-    return gap
+    probabilities = expected.keys() - {"disparity"}
+    gaps = (gap_between(found[name], expected[name]).mean_px for name in probabilities)
+    # NumPy's maximum keeps a NaN.
+    return gap._replace(confidence=float(np.max([0, *gaps])))
 
 
 def measure_gap(candidate: "Runner", reference: "Runner", samples: Iterable["Arrays"]) -> AnyGap:

@@ -169,11 +169,15 @@ class DepthEstimator:
                 )
             disparity_px = framing.disparity_px(outputs["disparity"])
             confidence = framing.confidence(outputs["confidence"]) if len(outputs) > 1 else None
+            too_near = framing.too_near(outputs.get("too_near"))
         if confidence is not None and prepared.seen is not None:
             confidence *= prepared.seen
+            too_near &= prepared.seen
         range_px = self._model.card.max_disparity_px
         limit_px = range_px and range_px * framing.frame_px_per_network_px
-        return DepthResult(disparity_px, confidence, prepared.left, prepared.rig, limit_px)
+        return DepthResult(
+            disparity_px, confidence, too_near, prepared.left, prepared.rig, limit_px
+        )
 
     def estimate_on_device(self, left: Any, right: Any, stream: Any = None) -> DeviceResult:
         """Queue an estimate for rectified views that are on the GPU, with no copy to the host.
@@ -199,7 +203,7 @@ class DepthEstimator:
         with self._lock:
             outputs = self._backend_for(frame).run_on_device(views, handle)
         maps = {name: replace(each, shape=each.shape[1:]) for name, each in outputs.items()}
-        return DeviceResult(maps["disparity"], maps.get("confidence"))
+        return DeviceResult(maps["disparity"], maps.get("confidence"), maps.get("too_near"))
 
     def _backend_for(self, size: Size) -> Backend:
         if self._closed:

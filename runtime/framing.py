@@ -9,12 +9,13 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from edgestereo.formats.arrays import FloatMap, Image, Size, size_of
+from edgestereo.formats.arrays import FloatMap, Image, Mask, Size, size_of
 from edgestereo.formats.engine_card import SizeRange
 from edgestereo.network.padding import padded_size, padding_px
 
 DEFAULT_MAX_WIDTH_PX = 1280
 _EDGE_STEP_PX = 0.25
+_TOO_NEAR_ABOVE = 0.5
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,13 @@ class Framing:
 
     def confidence(self, output: FloatMap) -> FloatMap:
         return cv2.resize(self._cropped(output), self.frame, interpolation=cv2.INTER_NEAREST_EXACT)
+
+    def too_near(self, output: FloatMap | None) -> Mask:
+        """From the network's probability, if it gives one."""
+        if output is None:
+            return np.zeros(self.frame[::-1], bool)
+        small = (self._cropped(output) > _TOO_NEAR_ABOVE).view(np.uint8)
+        return cv2.resize(small, self.frame, interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
 
 
 def plan_framing(

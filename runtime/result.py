@@ -21,6 +21,7 @@ class DepthResult:
 
     disparity_px: FloatMap  # dense, never negative
     confidence: FloatMap | None  # 0 to 1; None for a model that has none
+    too_near: Mask  # nearer than the range; all False for a model that cannot tell
     left: Image
     rig: Rig | None
     max_disparity_px: float | None  # the most that could be measured; None for no limit
@@ -34,8 +35,10 @@ class DepthResult:
 
     @cached_property
     def depth_m(self) -> FloatMap:
-        """Metres along the optical axis, NaN where unknown, however low the confidence."""
-        return depth_from_disparity(self.disparity_px, self._needed_rig())
+        """Metres along the optical axis, however low the confidence. NaN if unknown or too near."""
+        depth_m = depth_from_disparity(self.disparity_px, self._needed_rig())
+        depth_m[self.too_near] = np.nan
+        return depth_m
 
     def confident_depth_m(self, min_confidence: float = DEFAULT_MIN_CONFIDENCE) -> FloatMap:
         """Also NaN where the match is doubtful, occluded or too near to measure."""
@@ -117,3 +120,4 @@ class DeviceResult:
 
     disparity_px: DeviceArray
     confidence: DeviceArray | None
+    too_near: DeviceArray | None  # a probability: above 0.5 is too near

@@ -156,7 +156,7 @@ def test_swapped_views_get_a_warning(tmp_path):
 @pytest.mark.parametrize("shape", [(1, 1), (300, 400), (100, 3000), (4000, 30)])
 def test_the_picture_and_its_scale_agree(shape):
     ramp_px = np.linspace(50, 10, shape[1], dtype=np.float32) * np.ones((shape[0], 1), "f4")
-    result = DepthResult(ramp_px, None, np.zeros((*shape, 3), np.uint8), None, None)
+    result = DepthResult(ramp_px, None, ramp_px < 0, np.zeros((*shape, 3), np.uint8), None, None)
     picture = draw_picture(result, DepthFilter())
     assert 480 <= picture.shape[1] <= 2560
     if shape == (300, 400):
@@ -175,7 +175,9 @@ def test_the_picture_obeys_the_depth_limits_and_scales_to_what_is_confident():
     disparity_px = np.tile(np.repeat(np.float32([180, 50, 25, 10]), 120), (300, 1))
     confidence = (disparity_px < 100).astype(np.float32)
     rig = Rig(focal_px=500, baseline_m=0.1)
-    result = DepthResult(disparity_px, confidence, np.zeros((300, 480, 3), np.uint8), rig, None)
+    result = DepthResult(
+        disparity_px, confidence, disparity_px < 0, np.zeros((300, 480, 3), np.uint8), rig, None
+    )
     doubtful, at_1_m, at_2_m, at_5_m = draw_picture(result, DepthFilter(max_depth_m=3))[0, 540::120]
     assert doubtful.tolist() == at_1_m.tolist() != at_2_m.tolist()
     assert at_2_m.any()

@@ -254,8 +254,10 @@ class ArchitectureSpec(Record):
             if strides != [8, 4]:
                 raise ValueError("this confidence needs stages at strides 8 and 4")
             layers = self.confidence.surround
-            if layers[0].stride != 1 or 8 * prod(each.stride for each in layers) > SIZE_MULTIPLE_PX:
+            if (layers[0].kind, layers[0].stride) != ("conv", 1) or 8 * prod(
+                each.stride for each in layers
+            ) > SIZE_MULTIPLE_PX:
                 raise ValueError(
-                    f"the surround must start at stride 8, and end by {SIZE_MULTIPLE_PX}"
+                    f"a surround starts with a conv at stride 8, and ends by {SIZE_MULTIPLE_PX}"
                 )
         return self

@@ -1,4 +1,4 @@
-"""OpenVINO on the CPU: the fast path on x86."""
+"""OpenVINO on the CPU: on x86, the faster runtime for graphs that `native` does not run."""
 
 import importlib
 import sys
@@ -55,7 +55,6 @@ class OpenVinoBackend(Backend):
 
         from edgestereo.export.dataflow import geometry_tensors
         from edgestereo.runtime.backends.open_vino_rewrites import (
-            flatten_gathers,
             keep_in_fp32,
             shield_concatenations,
         )
@@ -66,7 +65,6 @@ class OpenVinoBackend(Backend):
             shield_concatenations(graph)
             model = _core().read_model(graph.SerializeToString())
             model.reshape({name: list(input_shape(job.size)) for name in INPUT_NAMES})
-            flatten_gathers(model)
             mixed = job.precision != "fp32" and _has_bf16()
             if mixed:
                 keep_in_fp32(model, geometry_tensors(graph))

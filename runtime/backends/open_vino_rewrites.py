@@ -1,6 +1,5 @@
-"""Changes to a graph that keep its meaning, and make OpenVINO run it right or fast."""
+"""Changes to a graph that keep its meaning, and make OpenVINO run it right."""
 
-import importlib
 import warnings
 from typing import Any
 
@@ -38,17 +37,3 @@ def keep_in_fp32(model: Any, tensors: set[str]) -> None:
         for node in model.get_ops():
             if any(output.get_names() & tensors for output in node.outputs()):
                 node.get_rt_info()["precise_0"] = ""
-
-
-def flatten_gathers(model: Any) -> None:
-    """OpenVINO's GatherElements is a scalar loop, while its Gather is vectorised."""
-    ops = importlib.import_module("openvino.opset13")
-    for node in model.get_ordered_ops():
-        if node.get_type_name() != "GatherElements":
-            continue
-        volume, levels = node.input_values()
-        _, _, height, width = volume.get_shape()
-        cells = np.arange(height * width, dtype=np.int32).reshape(height, width)
-        places = ops.add(ops.multiply(ops.convert(levels, np.int32), np.int32(cells.size)), cells)
-        flat = ops.gather(ops.reshape(volume, [-1], special_zero=False), places, 0)
-        node.output(0).replace(flat.output(0))

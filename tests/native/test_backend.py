@@ -76,7 +76,10 @@ def test_auto_goes_on_for_another_network_or_precision(tmp_path):
 
 def test_an_overflow_is_an_error_and_not_a_distance():
     model = UntrainedModel("huge", PRESETS["zero-rt"])
-    huge = {name: each * np.float32(1e12 if each.ndim == 4 else 1) for name, each in model.weights().items()}
+    huge = {
+        name: each * np.float32(1e12 if each.ndim == 4 else 1)
+        for name, each in model.weights().items()
+    }
     model.weights = lambda: huge
     with pytest.raises(ModelError, match="not finite"):
         DepthEstimator(model, backend="native").estimate(*PAIR)

@@ -6,18 +6,30 @@ import torch
 import torch.nn.functional as F
 from torch import randn
 
-from edgestereo.network import aggregation, band, encoders, gru, layers, stage, updates, upsampling
-from edgestereo.network.model import StereoNetwork
+from edgestereo.network import (
+    aggregation,
+    band,
+    confidence,
+    encoders,
+    gru,
+    layers,
+    stage,
+    updates,
+    upsampling,
+)
+from edgestereo.network.model import StereoNetwork, stack_views
 from edgestereo.network.presets import PRESETS
 from edgestereo.network.spec import (
     BandSpec,
     ContrastStemSpec,
+    EvidenceConfidenceSpec,
     GatedUpsamplerSpec,
     GruLevelSpec,
     LayerSpec,
     PropagationUpdateSpec,
 )
 from edgestereo.network.volume import Window
+from edgestereo.runtime.backends.native import confidence as native_confidence
 from edgestereo.runtime.backends.native import cost_volume, disparity, resample
 from edgestereo.runtime.backends.native import encoders as native_encoders
 from edgestereo.runtime.backends.native import gru as native_gru
@@ -127,7 +139,7 @@ def test_the_cost_volume_and_its_best_match(native, size, range_px):
     feature_spec = PRESETS["zero"].features.model_copy(update={"width": 11})
     module = randomised(band.BandMatcher(spec, feature_spec, 7))
     features, context = randn(2, 11, *size) + 1, randn(1, 7, size[0] // 2, size[1] // 2)
-    expected = module(features, {8: context})
+    expected = module(features - features.mean(1, keepdim=True), {8: context})
     maps = map(native.blocked, (*features.split(1), context))
     start_px, volumes = cost_volume.match(native.module(module), *maps, spec, 4)
     pairs = [(start_px, expected.start_px)]
@@ -171,24 +183,50 @@ def test_a_disparity_that_is_not_finite_reads_inside_the_band_and_stays_visible(
 
 
 @pytest.mark.parametrize("size", SIZES)
-@pytest.mark.parametrize(("factor", "neighbours", "kernel"), [(2, 8, 1), (4, 4, 1), (8, 8, 3)])
+@pytest.mark.parametrize(
+    ("factor", "neighbours", "kernel"), [(2, 8, 1), (4, 4, 1), (8, 8, 3), (16, 4, 1)]
+)
 def test_upsampling_and_confidence(native, size, factor, neighbours, kernel):
     spec = GatedUpsamplerSpec(width=9, kernel=kernel, neighbours=neighbours)
     upsampler = randomised(upsampling.GatedUpsampler(spec, 5, 6, factor))
     upsampler.gates.weight *= 10
-    head = randomised(stage.ConfidenceHead(18, 5, factor))
+    head = randomised(confidence.ConfidenceHead(18, 5, factor))
     disparity_px = torch.rand(1, 1, *size) * 20
     state = [randn(1, channels, *size) for channels in (5, 6, 7)]
     given = [native.blocked(each) for each in state]
     found_px = disparity.upsample(
         native.module(upsampler), native.planar(disparity_px), given[:2], spec, factor
     )
-    sure = disparity.confidence(native.module(head), given, 5, factor)
+    sure = native_confidence.plain_confidence(native.module(head), given, 5, factor)
     native.check(
         (found_px, upsampler(disparity_px, *state[:2])),
-        (sure, head(stage.StageResult([], *state)).sigmoid()),
+        (sure, head([stage.StageResult([], *state)], None).probabilities()[0]),
         tolerance=5e-4,
     )
+
+
+@pytest.mark.parametrize("size", [(2, 2), (6, 26)])
+def test_confidence_from_photometric_evidence(native, size):
+    surround = [LayerSpec(kind="conv", width=9), LayerSpec(kind="residual", width=5, stride=2)]
+    spec = EvidenceConfidenceSpec(width=10, surround=surround)
+    head = randomised(confidence.EvidenceConfidenceHead(spec, [12, 9]))
+    for layer in (head.from_evidence, head.correct, head.too_near):
+        layer.weight *= 8
+    height, width = 8 * size[0], 8 * size[1]
+    views = shifted_pair(5, width=width, height=height)
+    # Some matches lie outside the right view, on both sides.
+    disparity_px = 5 + randn(1, 1, height, width) ** 3
+    states = [
+        [randn(1, channels, scale * size[0], scale * size[1]) for _ in range(3)]
+        for scale, channels in ((1, 4), (2, 3))
+    ]
+    given = [[native.blocked(each) for each in state] for state in states]
+    found = native_confidence.evidence_confidence(
+        native.module(head), given, views, native.planar(disparity_px), spec
+    )
+    results = [stage.StageResult([disparity_px], *state) for state in states]
+    stacked = stack_views(*(torch.from_numpy(view[None]) for view in views))
+    native.check(*zip(found, head(results, stacked).probabilities(), strict=True))
 
 
 @pytest.mark.parametrize("seed", range(6))

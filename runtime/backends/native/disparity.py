@@ -1,4 +1,4 @@
-"""The steps of PropagationUpdate, GatedUpsampler and ConfidenceHead."""
+"""The steps of PropagationUpdate and GatedUpsampler."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -107,13 +107,3 @@ def upsample(
     maps = output_px, disparity_px, steps_px, to_planar(program, logits)
     program.add_rows("upsample", steps.height, *maps, constants.UPSAMPLER_OWN_WEIGHT)
     return output_px
-
-
-def confidence(module: Module, state: Sequence[Tensor], width: int, stride: int) -> Tensor:
-    """`state` is the last stage's hidden state, context and motion features."""
-    program = module.program
-    features = (module / "layers.0").convolve(state, width, 1, RELU)
-    logits = to_planar(program, (module / "layers.2").convolve([features], stride**2))
-    output = program.planar(stride * logits.height, stride * logits.width, 1)
-    program.add_rows("pixel_probabilities", logits.height, output, logits)
-    return output

@@ -108,9 +108,11 @@ LAYERS: dict[str, Callable[[Module, Tensor, LayerSpec], Tensor]] = {
 }
 
 
-def _extend(module: Module, pyramid: Pyramid, layers: Iterable[LayerSpec]) -> Pyramid:
+def extend_pyramid(
+    module: Module, pyramid: Pyramid, layers: Iterable[LayerSpec], first_index: int = 0
+) -> Pyramid:
     pyramid = dict(pyramid)
-    for index, spec in enumerate(layers):
+    for index, spec in enumerate(layers, first_index):
         stride = max(pyramid)
         pyramid[stride * spec.stride] = LAYERS[spec.kind](module / index, pyramid[stride], spec)
     return pyramid
@@ -128,17 +130,17 @@ def add_back(module: Module, pyramid: Pyramid, down_to_stride: int) -> Pyramid:
 
 def _trunk(module: Module, image: Array, spec: TrunkSpec) -> Pyramid:
     stem = contrast_stem(module / "stem", image, spec.stem.width)
-    return _extend(module / "layers", {spec.stem.stride: stem}, spec.layers)
+    return extend_pyramid(module / "layers", {spec.stem.stride: stem}, spec.layers)
 
 
 def encode_features(module: Module, image: Array, spec: FeatureSpec) -> tuple[Tensor, Pyramid]:
     """One view's matching features, and its trunk's maps."""
     pyramid = _trunk(module / "trunk", image, spec.trunk)
     merged = add_back(module / "add_back", pyramid, spec.stride)[spec.stride]
-    head = _extend(module / "head", {spec.stride: merged}, spec.head_layers)[spec.stride]
+    head = extend_pyramid(module / "head", {spec.stride: merged}, spec.head_layers)[spec.stride]
     return (module / "output").convolve([head], spec.width, spec.kernel), pyramid
 
 
 def encode_context(module: Module, shared: Pyramid, spec: ContextSpec) -> Pyramid:
-    pyramid = _extend(module / "layers", shared, spec.layers)
+    pyramid = extend_pyramid(module / "layers", shared, spec.layers)
     return add_back(module / "add_back", pyramid, spec.add_back_to_stride or max(pyramid))

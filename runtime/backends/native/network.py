@@ -1,18 +1,18 @@
 """A whole network of the `zero` family as a program: network/model.py and network/stage.py."""
 
-from collections.abc import Sequence
-
 from edgestereo.formats.arrays import Array
 from edgestereo.network.spec import (
     ArchitectureSpec,
     BandSpec,
+    EvidenceConfidenceSpec,
     GatedUpsamplerSpec,
     PropagationUpdateSpec,
     StageSpec,
 )
+from edgestereo.runtime.backends.native.confidence import evidence_confidence, plain_confidence
 from edgestereo.runtime.backends.native.convolutions import Activation, Epilogue
 from edgestereo.runtime.backends.native.cost_volume import CostVolume, match
-from edgestereo.runtime.backends.native.disparity import advance, confidence, observe, upsample
+from edgestereo.runtime.backends.native.disparity import advance, observe, upsample
 from edgestereo.runtime.backends.native.encoders import encode_context, encode_features
 from edgestereo.runtime.backends.native.gru import ConvGru, pool
 from edgestereo.runtime.backends.native.parameters import Module
@@ -61,27 +61,32 @@ def wire_network(
     with program.scope("matcher"):
         maps = left_features, right_features, context[spec.stages[0].stride]
         disparity_px, volumes = match(module / "matcher", *maps, spec.volume, spec.features.stride)
-    state: Sequence[Tensor] = []
+    states: list[list[Tensor]] = []
     output_strides = [stage.stride for stage in spec.stages[1:]] + [1]
     for index, stage in enumerate(spec.stages):
         assert isinstance(stage.upsampler, GatedUpsamplerSpec)
         own, contexts = module / "stages" / index, [context[s] for s in stage.level_strides]
         with program.scope(f"stages.{index}"):
-            if state:
-                contexts[0] = _hand_over(own / "handover", contexts[0], state[0], stage)
+            if states:
+                contexts[0] = _hand_over(own / "handover", contexts[0], states[-1][0], stage)
             disparity_px, state = _iterate(
                 own, disparity_px, volumes[stage.stride], contexts, stage
             )
+        states.append(state)
         with program.scope("upsampler"):
             factor = stage.stride // output_strides[index]
             disparity_px = upsample(
                 own / "upsampler", disparity_px, state[:2], stage.upsampler, factor
             )
-    if spec.confidence is None:
-        return {"disparity": disparity_px}
+    outputs, head = [disparity_px], module / "confidence"
     with program.scope("confidence"):
-        sure = confidence(module / "confidence", state, spec.confidence.width, stage.stride)
-    return {"disparity": disparity_px, "confidence": sure}
+        if isinstance(spec.confidence, EvidenceConfidenceSpec):
+            outputs += evidence_confidence(
+                head, states, (left, right), disparity_px, spec.confidence
+            )
+        elif spec.confidence:
+            outputs.append(plain_confidence(head, state, spec.confidence.width, stage.stride))
+    return dict(zip(spec.output_names, outputs, strict=True))
 
 
 def _hand_over(

@@ -19,6 +19,7 @@ KERNEL(convolve_pointwise, Pointwise) {
         const Blocked& input = args.inputs[i];
         inputs[i] = {input.row(task) + (start + x) * kLanes, input.planes, input.plane_stride};
       }
+      args.epilogue.prefetch_pixels(task, start + x, kGroup);
       multiply(inputs, args.weights, output.planes, args.sums + x, kRowPixels);
     }
     for (Index block = 0; block < output.planes; ++block) {

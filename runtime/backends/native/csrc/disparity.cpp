@@ -1,6 +1,6 @@
 // Updating and upsampling disparity, as in network/updates.py and upsampling.py. A task is one row
 // of cells.
-#include "tensor.h"
+#include "pixel_shuffle.h"
 
 struct Neighbours {
   Planar steps_px, steps, disparity_px;
@@ -30,13 +30,8 @@ KERNEL(neighbour_steps, Neighbours) {
 
 // The band's scores at fractional levels, for the cells from column `x` on.
 INLINE Vec read_levels(const Planar& band, Index y, Index x, Vec level, Vec highest) {
-  // Written so that NaN becomes 0, and no read leaves the band.
-  level = at_most(level > 0.0F ? level : Vec{}, highest);
-  const Ints below = __builtin_convertvector(level, Ints);
-  const Ints offsets = below * static_cast<std::int32_t>(band.plane_stride) +
-                       __builtin_convertvector(count_from(0), Ints);
-  const Vec low = gather(band.row(y, 0) + x, offsets), high = gather(band.row(y, 1) + x, offsets);
-  return low + (level - __builtin_convertvector(below, Vec)) * (high - low);
+  const Ints lanes = __builtin_convertvector(count_from(0), Ints);
+  return interpolate(band.row(y) + x, lanes, band.plane_stride, level, highest);
 }
 
 struct LookUp {
@@ -95,21 +90,6 @@ KERNEL(pick_neighbour, Pick) {
   }
 }
 
-// Pixel shuffle: writes value(place, x), for the cells of one row, to each cell's pixels.
-template <class Value>
-INLINE void write_pixels(const Planar& output, const Planar& cells, Index y, Value value) {
-  const Index factor = output.width / cells.width;
-  for (Index place = 0; place < factor * factor; ++place) {
-    float* const row = output.row(y * factor + place / factor) + place % factor;
-    for (Index x = 0; x < cells.width; x += kLanes) {
-      const Vec values = value(place, x);
-      UNROLL for (int lane = 0; lane < kLanes; ++lane) {
-        if (x + lane < cells.width) row[(x + lane) * factor] = values[lane];
-      }
-    }
-  }
-}
-
 struct Upsampling {
   Planar output_px, disparity_px, steps_px;
   Planar logits;  // (neighbour, place in the cell)
@@ -120,23 +100,15 @@ struct Upsampling {
 KERNEL(upsample, Upsampling) {
   const Planar logits = args.logits, steps_px = args.steps_px;
   const Index places = logits.planes / steps_px.planes;
-  write_pixels(args.output_px, logits, task, [&](Index place, Index x) {
-    Vec total = splat(args.own_weight), step_px = {};
-    for (Index neighbour = 0; neighbour < steps_px.planes; ++neighbour) {
-      const Vec weight = sigmoid(logits.at(task, neighbour * places + place, x));
-      total += weight;
-      step_px += weight * steps_px.at(task, neighbour, x);
-    }
-    return args.disparity_px.at(task, 0, x) + step_px / total;
-  });
-}
-
-struct Probabilities {
-  Planar output;
-  Planar logits;  // (place in the cell)
-};
-
-KERNEL(pixel_probabilities, Probabilities) {
-  write_pixels(args.output, args.logits, task,
-               [&](Index place, Index x) { return sigmoid(args.logits.at(task, place, x)); });
+  for (Index x = 0; x < logits.width; x += kLanes) {
+    write_cells(args.output_px, logits, task, x, [&](Index place) {
+      Vec total = splat(args.own_weight), step_px = {};
+      for (Index neighbour = 0; neighbour < steps_px.planes; ++neighbour) {
+        const Vec weight = sigmoid(logits.at(task, neighbour * places + place, x));
+        total += weight;
+        step_px += weight * steps_px.at(task, neighbour, x);
+      }
+      return args.disparity_px.at(task, 0, x) + step_px / total;
+    });
+  }
 }

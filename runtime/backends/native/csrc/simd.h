@@ -75,20 +75,25 @@ INLINE Vec clamp(Vec value, double low, double high) {
 INLINE Vec relu(Vec value) { return at_least(value, Vec{}); }
 INLINE Vec abs(Vec value) { return (Vec)((Ints)value & 0x7fffffff); }
 
-// Within 3e-7 of the true value, as a ratio. The argument is clamped to what a float can hold.
-INLINE Vec exp(Vec x) {
+// Linear interpolation in a table for each lane, which starts at its offset. Places are clamped to
+// 0..highest, and NaN becomes 0, so that no read leaves a table.
+INLINE Vec interpolate(const float* values, Ints offsets, Index stride, Vec place, Vec highest) {
+  place = at_most(place > 0.0F ? place : Vec{}, highest);
+  const Ints below = __builtin_convertvector(place, Ints);
+  offsets += below * static_cast<std::int32_t>(stride);
+  const Vec low = gather(values, offsets), high = gather(values + stride, offsets);
+  return low + (place - __builtin_convertvector(below, Vec)) * (high - low);
+}
+
+// exp(scale * x), within 1e-5 as a ratio. It is kept inside what a float can hold.
+INLINE Vec exp(Vec x, float scale = 1) {
   // Adding this rounds a float to an integer, and leaves that integer in its low bits.
-  constexpr float kRounder = 0x1.8p23F;
-  x = clamp(x, -87, 87);
-  const Vec shifted = x * 1.44269504F + kRounder;
-  const Vec power = shifted - kRounder;
-  // The logarithm of 2 is in two parts, of which the first multiplies exactly.
-  const Vec rest = x - power * 0.693359375F + power * 2.12194440e-4F;
-  // A minimax polynomial, in pairs of terms that do not wait for each other.
-  const Vec square = rest * rest;
-  const Vec higher =
-      (rest * 0.00829031F + 0.04189793F) * square + (rest * 0.16667636F + 0.4999915F);
-  const Vec series = higher * square + (rest * 0.9999997F + 1.0F);
+  constexpr float kRounder = 0x1.8p23F, kLog2E = 1.44269504F;
+  const Vec power = clamp(x * (scale * kLog2E), -125, 125), shifted = power + kRounder;
+  const Vec rest = power - (shifted - kRounder);
+  // A minimax polynomial for 2 to the rest, in pairs of terms that do not wait for each other.
+  const Vec higher = (rest * 0.00958285F + 0.05590642F) * rest + 0.24024099F;
+  const Vec series = higher * (rest * rest) + (rest * 0.69312419F + 1.0F);
   return series * (Vec)(((Ints)shifted + 127) << 23);
 }
 
@@ -98,8 +103,8 @@ INLINE Vec sqrt(Vec x) {
   return root;
 }
 
-INLINE Vec sigmoid(Vec x) { return 1.0F / (1.0F + exp(-x)); }
-INLINE Vec tanh(Vec x) { return 2.0F / (1.0F + exp(x * -2.0F)) - 1.0F; }
+INLINE Vec sigmoid(Vec x) { return 1.0F / (1.0F + exp(x, -1)); }
+INLINE Vec tanh(Vec x) { return 2.0F / (1.0F + exp(x, -2)) - 1.0F; }
 
 template <int kStep>
 constexpr int partner_lane(int lane) {
