@@ -18,6 +18,8 @@ _PLAIN_WALL_CHANCE = 0.3
 class Layout:
     """One scene's surfaces. Most lie within `max_disparity_px`; a few are nearer on purpose."""
 
+    sky_px = float("nan")  # the disparity of the backdrop, once that is drawn as blank sky
+
     def __init__(self, rng: Generator, painter: Painter, size: Size, max_disparity_px: int) -> None:
         self._rng, self._painter, self._size = rng, painter, size
         self._range_px = max_disparity_px
@@ -64,7 +66,7 @@ class Layout:
         if rng.random() < 0.12:
             sky = rng.uniform(170, 300) * np.exp(rng.normal(0, 0.08, 3))
             clouds = smooth_noise(rng, size, 60)[..., None] * log_uniform(rng, 0.5, 12)
-            far_px = _FARTHEST_PX + self._far_px * rng.random()
+            self.sky_px = far_px = _FARTHEST_PX + self._far_px * rng.random()
             return Surface(-self._margin_px, 0, (sky + clouds).astype(np.float32), Plane(far_px))
         slopes = rng.normal(0, log_uniform(rng, 0.005, 0.1), 2)
         plane = self._plane(size, self._far_px + _FARTHEST_PX, *slopes)

@@ -42,7 +42,7 @@ class ProceduralScenes:
 
     def __getitem__(self, index: int) -> StereoSample:
         run, place = divmod(index, _RUN_LENGTH)
-        left, right = _cached_views(self, run // 2 * _RUN_LENGTH + place)
+        left, right, sky_px = _cached_scene(self, run // 2 * _RUN_LENGTH + place)
         if run % 2:
             left, right = _mirrored(right), _mirrored(left)
         rng = np.random.default_rng([self._seed, index, 1])
@@ -50,20 +50,26 @@ class ProceduralScenes:
         if self._hazard_share and rng.random() < self._hazard_share:
             left, right = copy.deepcopy((left, right))
             add_hazards(rng, left, right, self._max_disparity_px)
-        return StereoSample(*photograph_pair(rng, left.colours, right.colours), left.disparity_px)
+        views = photograph_pair(rng, left.colours, right.colours)
+        sky = np.abs(left.disparity_px - sky_px) < 1e-4
+        return StereoSample(*views, left.disparity_px, no_distance=sky)
 
     def views(self, scene: int) -> tuple[View, View]:
         """Both views of a scene, before any camera effect."""
+        return self._scene(scene)[:2]
+
+    def _scene(self, scene: int) -> tuple[View, View, float]:
         rng = np.random.default_rng([self._seed, scene, *self._size])
         layout = Layout(rng, self._painter, self._size, self._max_disparity_px)
         surfaces = layout.surfaces(self._too_near_share)
         return (
             render_view(surfaces, self._size, LEFT_SHIFT),
             render_view(surfaces, self._size, RIGHT_SHIFT),
+            layout.sky_px,
         )
 
 
-_cached_views = lru_cache(maxsize=_RUN_LENGTH)(ProceduralScenes.views)
+_cached_scene = lru_cache(maxsize=_RUN_LENGTH)(ProceduralScenes._scene)
 
 
 def _mirrored(view: View) -> View:
