@@ -56,6 +56,7 @@ def test_it_agrees_with_the_reference_frame_after_frame(subject, estimator):
         gap_px = np.abs(result.disparity_px - expected.disparity_px).mean()
         assert gap_px < MEAN_GAP_PX[subject.precision]
         assert np.abs(result.confidence - expected.confidence).mean() < 0.02
+        assert np.mean(result.too_near != expected.too_near) < 0.01
     assert np.array_equal(results[0].disparity_px, results[2].disparity_px)
 
 

@@ -1,8 +1,10 @@
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -31,7 +33,7 @@ from edgestereo.training.losses import (
 )
 from edgestereo.training.optimizers import learning_rate_at, orthogonalised
 from edgestereo.training.ranks import Ranks
-from edgestereo.training.recipe import BUNDLED_RECIPES, OptimizerRecipe, load_recipe
+from edgestereo.training.recipe import BUNDLED_RECIPES, OptimizerRecipe, first_weights, load_recipe
 from edgestereo.training.run_folder import load_state
 from edgestereo.training.stereo import StereoLesson
 from edgestereo.training.trainer import Trainer
@@ -246,6 +248,28 @@ def test_a_run_that_diverges_keeps_its_last_sound_checkpoint(recipe_path, tmp_pa
     with pytest.raises(ModelError, match="diverged"):
         train(recipe, tmp_path, device="cpu")
     assert weights(tmp_path).isfinite().all()
+
+
+def test_the_rate_holds_until_its_decay():
+    recipe = OptimizerRecipe(learning_rate=1, warm_up_share=0.1, decay_share=0.2)
+    rates = [learning_rate_at(progress, recipe) for progress in (0.05, 0.2, 0.8, 0.9, 1)]
+    assert rates == pytest.approx([0.52, 1, 1, 0.5, 0])
+
+
+@pytest.mark.parametrize("name", ["zero", "zero-rt"])
+def test_a_models_recipe_names_a_checkpoint_of_its_network(name):
+    recipe = load_recipe(name)
+    assert load_checkpoint(Path(first_weights(recipe, name))).network.spec == recipe.architecture
+    assert load_recipe(name, architecture="raft-stereo").start_from is None
+
+
+def test_a_recipe_starts_from_the_checkpoint_beside_it(tiny_checkpoint, tmp_path):
+    shutil.copy(tiny_checkpoint, tmp_path / "first.safetensors")
+    (path := tmp_path / "r.toml").write_text('start_from = "first.safetensors"' + TINY_RECIPE)
+    succeed("train", path, "--steps", 1, "-o", tmp_path / "run")
+    first = load_checkpoint(tiny_checkpoint).network.features.output.weight
+    trained = load_checkpoint(tmp_path / "run/model.safetensors").network.features.output.weight
+    assert 0 < (trained - first).abs().max() < 0.001
 
 
 @pytest.mark.parametrize("name", BUNDLED_RECIPES)

@@ -39,12 +39,17 @@ def train(source: str, output: Path, data: Path | None, threads: int | None, **g
     RECIPE is a TOML file, paper or small. Repeat the command to resume a run that stopped.
     """
     prepare_process("Training", threads)
+    from edgestereo.network.checkpoint import DescriberCheckpoint
     from edgestereo.retrieval.lesson import RetrievalLesson
     from edgestereo.retrieval.recipe import load_recipe
+    from edgestereo.training.resuming import stored_model
 
     running = {key: given.pop(key) for key in ("device", "workers", "as_json")}
     recipe = load_recipe(source, **given)
-    run_lesson(RetrievalLesson(recipe, data or Path(source).parent), recipe, output, **running)
+    stored = stored_model(output)
+    stereo = stored.network.stereo if isinstance(stored, DescriberCheckpoint) else None
+    lesson = RetrievalLesson(recipe, data or Path(source).parent, stereo)
+    run_lesson(lesson, recipe, output, **running)
 
 
 @click.command("eval")

@@ -21,7 +21,9 @@ from edgestereo.export.opening import open_model
 @click.option("-o", "--output", type=PATH, required=True, help="The run's folder.")
 @budget_options
 @click.option("--architecture", help="A preset or a best.json, in place of the recipe's.")
-@click.option("--start-from", metavar="MODEL", help="First weights: zero, zero-rt or a checkpoint.")
+@click.option(
+    "--start-from", metavar="MODEL", help="zero, zero-rt or a checkpoint. [default: the recipe's]"
+)
 @click.option("--data", type=PATH, help="Where the recipe's paths start. [default: its folder]")
 @click.option("--validation-data", type=PATH, help="Pairs with truth. [default: the recipe's]")
 @device_options
@@ -41,16 +43,19 @@ def command(
 ) -> None:
     """Train a stereo network.
 
-    RECIPE is a TOML file, a search's best.json, or one of zero, zero-second, zero-rt, longer,
-    two-cores, wide-crops, procedural, fine-tune, paper-a, paper-b and paper-c. Repeat the command
-    to resume a stopped run.
+    RECIPE is a TOML file, a search's best.json, or one of zero, zero-rt, procedural, fine-tune,
+    paper-a, paper-b and paper-c. Repeat the command to resume a stopped run.
     """
     prepare_process("Training", threads)
-    from edgestereo.training.recipe import load_recipe
+    from edgestereo.network.checkpoint import Checkpoint
+    from edgestereo.training.recipe import first_weights
+    from edgestereo.training.resuming import recipe_for_run, stored_model
     from edgestereo.training.stereo import StereoLesson
 
     overrides["validation_data"] = validation_data and str(validation_data.absolute())
-    recipe = load_recipe(source, **overrides)
-    first = open_model(start_from).checkpoint() if start_from else None
+    recipe = recipe_for_run(source, output, **overrides)
+    if not isinstance(first := stored_model(output), Checkpoint):
+        start_from = start_from or first_weights(recipe, source)
+        first = open_model(start_from).checkpoint() if start_from else None
     lesson = StereoLesson(recipe, start_from=first, data=data or Path(source).parent)
     run_lesson(lesson, recipe, output, device, workers, as_json)

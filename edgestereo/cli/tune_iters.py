@@ -16,6 +16,7 @@ from edgestereo.cli.training_options import (
 from edgestereo.errors import InputError, needs_extra
 from edgestereo.export.opening import open_model
 from edgestereo.network.spec import MAX_ITERATIONS
+from edgestereo.weights import BUNDLED_MODELS
 
 
 @click.command("tune-iters")
@@ -71,7 +72,9 @@ def command(
     with training_progress() as report:
         runs = ShortRuns(output / "runs", settings.budget, settings.seed, given["device"], report)
         tuning = IterationTuning(settings, runs, model.checkpoint() if model else None, data)
-        history = tuning.run(given["trials"], output, given["storage"])
+        # A release may change the network that a bundled name stands for.
+        may_differ = {"architecture"} if architecture in BUNDLED_MODELS and not model else set()
+        history = tuning.run(given["trials"], output, given["storage"], may_differ)
     best = pick_counts(history, given["max_latency_ms"])
     tuning.write(output, history, best)
     if as_json:

@@ -43,9 +43,15 @@ def bundled_stereo() -> StereoNetwork:
     return network.requires_grad_(False)
 
 
-def start_describer(spec: DescriptorSpec, *, imagenet: bool = True, seed: int = 0) -> Describer:
-    """`3d-d` gets its own copy of a bundled stereo model, which later releases do not change."""
-    stereo = bundled_stereo() if spec.method == "3d-d" else None
+def start_describer(
+    spec: DescriptorSpec,
+    *,
+    imagenet: bool = True,
+    seed: int = 0,
+    stereo: StereoNetwork | None = None,
+) -> Describer:
+    """`3d-d` gets its own copy of `stereo` or of a bundled model, which no release changes."""
+    stereo = (stereo or bundled_stereo()) if spec.method == "3d-d" else None
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         network = Describer(spec.model_copy(update={"stereo": stereo and stereo.spec}))

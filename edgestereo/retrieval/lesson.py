@@ -34,9 +34,14 @@ def match(stereo: StereoNetwork, left: Image, right: Image) -> FloatMap:
 class RetrievalLesson(Lesson):
     static_graph = False
 
-    def __init__(self, recipe: RetrievalRecipe, data: Path = Path()) -> None:
+    def __init__(
+        self, recipe: RetrievalRecipe, data: Path = Path(), stereo: StereoNetwork | None = None
+    ) -> None:
+        """`stereo` gives `3d-d` its disparity, in place of the bundled model."""
         self._recipe = recipe
-        self.describer = start_describer(recipe.spec, imagenet=recipe.imagenet, seed=recipe.seed)
+        self.describer = start_describer(
+            recipe.spec, imagenet=recipe.imagenet, seed=recipe.seed, stereo=stereo
+        )
         # A copy stays on the CPU, for the processes that load samples.
         stereo = copy.deepcopy(self.describer.stereo)
         self._clips = ClipSet(recipe, data, partial(match, stereo) if stereo else None)

@@ -1,7 +1,7 @@
 """Section 4.1 of the paper: TPE over the iteration counts of training and of use."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -82,14 +82,19 @@ class IterationTuning:
     start_from: Checkpoint | None = None
     data: Path | None = None
 
-    def run(self, trials: int, folder: Path, url: str | None = None) -> list[Tried]:
+    def run(
+        self, trials: int, folder: Path, url: str | None = None, may_differ: Set[str] = frozenset()
+    ) -> list[Tried]:
         """A training run serves every count in use, and a timing every count in training."""
         settings, scenes = self.settings, ValidationScenes(_SCENES, self.data)
         with (
-            open_study(folder, url, "iterations", settings, ["minimize"] * 2) as (study, stored),
+            open_study(folder, url, "iterations", settings, ["minimize"] * 2, may_differ) as (
+                study,
+                stored,
+            ),
             scratch_cache(),
         ):
-            self.settings = stored
+            self.settings = settings = stored
             if len(_history(study)) < trials:
                 check_device(self.settings.timing)
             if not study.trials:

@@ -29,3 +29,5 @@ class SearchSettings(Record):
     max_params: int | None = None
     max_latency_ms: float | None = None
     timing: Timing | None = None
+    # A stored study that does not state this searched with the plain confidence head.
+    evidence_confidence: bool = False

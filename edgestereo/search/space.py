@@ -25,9 +25,13 @@ class Family:
     start: Genes  # the network that was designed by hand
     describe: Callable[[Genes], dict[str, Any]]
     proxy_size: Size
+    evidence_confidence: bool = True  # False leaves the confidence head its width alone
 
     def build(self, genes: Genes) -> ArchitectureSpec:
-        return ArchitectureSpec.model_validate(self.describe(genes))
+        described = self.describe(genes)
+        if "confidence" in described and not self.evidence_confidence:
+            del described["confidence"]["surround"]
+        return ArchitectureSpec.model_validate(described)
 
 
 def _family(
@@ -65,6 +69,7 @@ _ZERO_KINDS = ("depthwise", "ghost", "conv", "residual")
 # Multiples of 16 fill the vector units of CPUs, and TensorRT's tiles.
 _ZERO_WIDTHS = {4: (16, 32, 48, 64), 8: (32, 48, 64, 80, 96), 16: (32, 48, 64, 96, 128)}
 _ZERO_SLOTS = {4: ("s4a", "s4b"), 8: ("s8a", "s8b", "s8c"), 16: ("s16a", "s16b", "s16c")}
+_SURROUND_KERNELS_AND_STRIDES = ((1, 1), (3, 2), (3, 2), (5, 1), (5, 1))
 
 
 def _zero_family(
@@ -72,9 +77,12 @@ def _zero_family(
     coarse: tuple[int, int, int],
     fine: int,
     fixed: Sequence[dict[str, Any]],
-    confidence_width: int,
+    confidence_widths: tuple[int, int],
 ) -> Family:
-    """`coarse` is the widths of two GRU levels and of the motion features."""
+    """`coarse` is the widths of two GRU levels and of the motion features.
+
+    `confidence_widths` are those of the head and of its surround.
+    """
     genes = [_Gene("stem.width", 32, (16, 32, 48)), _Gene("features.width", 32, (16, 32, 48))]
     for stride, slots in _ZERO_SLOTS.items():
         for slot in slots:
@@ -93,11 +101,11 @@ def _zero_family(
         _Gene("fine.width1", fine, narrow),
         _Gene("fine.motion", fine, narrow),
     ]
-    return _family(genes, partial(_describe_zero, fixed, confidence_width), Size(256, 128))
+    return _family(genes, partial(_describe_zero, fixed, confidence_widths), Size(256, 128))
 
 
 def _describe_zero(
-    fixed: Sequence[dict[str, Any]], confidence_width: int, genes: Genes
+    fixed: Sequence[dict[str, Any]], confidence_widths: tuple[int, int], genes: Genes
 ) -> dict[str, Any]:
     by_stride = {
         stride: _layers(genes, *slots, halving=stride > 4) for stride, slots in _ZERO_SLOTS.items()
@@ -120,6 +128,10 @@ def _describe_zero(
         for stage, stride, parts in zip(("coarse", "fine"), (8, 4), fixed, strict=True)
     ]
     stem = {"kind": "contrast", "width": genes["stem.width"]}
+    surround = [
+        {"kind": "conv", "width": confidence_widths[1], "kernel": kernel, "stride": stride}
+        for kernel, stride in _SURROUND_KERNELS_AND_STRIDES
+    ]
     return {
         "features": {
             "trunk": {"stem": stem, "layers": by_stride[4] + by_stride[8]},
@@ -130,7 +142,7 @@ def _describe_zero(
         "context": {"layers": context, "add_back_to_stride": 8},
         "volume": {"kind": "band"},
         "stages": stages,
-        "confidence": {"width": confidence_width},
+        "confidence": {"width": confidence_widths[0], "surround": surround},
     }
 
 
@@ -210,7 +222,7 @@ FAMILIES = {
             {"iterations": 3, "distances": (1, 3), "upsampler": {"width": 48}},
             {"iterations": 3, "distances": (1, 3), "upsampler": {"width": 32, "kernel": 3}},
         ],
-        confidence_width=32,
+        confidence_widths=(32, 48),
     ),
     "zero-rt": _zero_family(
         {
@@ -226,7 +238,7 @@ FAMILIES = {
             {"iterations": 2, "distances": (1, 3), "upsampler": {"width": 32}},
             {"iterations": 2, "distances": (2,), "upsampler": {"width": 32, "neighbours": 4}},
         ],
-        confidence_width=16,
+        confidence_widths=(16, 32),
     ),
     "raft-stereo": _raft_family(),
 }

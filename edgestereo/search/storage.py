@@ -1,6 +1,6 @@
 """Optuna studies in a folder's own file, or in a database that several machines reach."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -30,8 +30,12 @@ def open_study(
     name: str,
     settings: Settings,
     directions: list[Literal["minimize", "maximize"]],
+    may_differ: Set[str] = frozenset(),
 ) -> Iterator[tuple[optuna.Study, Settings]]:
-    """Makes the study, or joins one that has the same settings. Gives those that it stores."""
+    """Makes the study, or joins one that has the same settings. Gives those that it stores.
+
+    The settings in `may_differ` are a release's choices, in which a study keeps its own.
+    """
     check_writable(folder / STUDY_NAME)
     folder.mkdir(parents=True, exist_ok=True)
     address = _address(folder, url)
@@ -49,7 +53,7 @@ def open_study(
                 directions=directions,
                 load_if_exists=True,
             )
-            stored = _agree(study, settings, shown)
+            stored = _agree(study, settings, may_differ, shown)
         try:
             yield study, stored
         finally:
@@ -84,7 +88,7 @@ def _connect(address: URL, shown: str) -> RDBStorage:
         raise InputError(f"{shown} needs the package {missing}. Install it with pip.") from None
 
 
-def _agree(study: optuna.Study, settings: Settings, shown: str) -> Settings:
+def _agree(study: optuna.Study, settings: Settings, may_differ: Set[str], shown: str) -> Settings:
     if _SETTINGS_KEY not in study.user_attrs:
         study.set_user_attr(_SETTINGS_KEY, settings.model_dump(mode="json"))
     stored = parse_stored(type(settings), study.user_attrs[_SETTINGS_KEY], Path(shown), InputError)
@@ -92,7 +96,9 @@ def _agree(study: optuna.Study, settings: Settings, shown: str) -> Settings:
     timing = getattr(settings, "timing", None)
     free = {"timing": {"device", *(timing.left_open if timing else ())}}
     then, now = (each.model_dump(exclude=free) for each in (stored, settings))
-    if changed := [_as_it_was(stored, key) for key in now if then[key] != now[key]]:
+    if changed := [
+        _as_it_was(stored, key) for key in now if key not in may_differ and then[key] != now[key]
+    ]:
         raise InputError(
             f"The study in {shown} has other settings: {'; '.join(changed)}. "
             "Repeat its options to go on with it, or choose another folder or database."

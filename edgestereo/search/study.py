@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -53,7 +54,9 @@ def proxy_batch(inputs: str, size: Size, seed: int, pairs: Path | None = None) -
 class Search:
     def __init__(self, study: optuna.Study, settings: SearchSettings, views: Tensor) -> None:
         self.study, self.settings, self._views = study, settings, views
-        self.family = FAMILIES[settings.family]
+        self.family = replace(
+            FAMILIES[settings.family], evidence_confidence=settings.evidence_confidence
+        )
         self._evolution = Evolution(self.family, settings.seed)
 
     def candidates(self) -> list[Candidate]:
@@ -130,5 +133,9 @@ def open_search(
         digest = hashlib.sha256(views.numpy().tobytes()).hexdigest()
         settings = settings.model_copy(update={"inputs_sha256": digest})
     name = f"search-{settings.family}"
-    with open_study(folder, url, name, settings, ["maximize"]) as (study, stored):
+    settings = settings.model_copy(update={"evidence_confidence": family.evidence_confidence})
+    with open_study(folder, url, name, settings, ["maximize"], {"evidence_confidence"}) as (
+        study,
+        stored,
+    ):
         yield Search(study, stored, views)

@@ -14,6 +14,7 @@ from edgestereo.formats.settings import read_toml
 from edgestereo.network.architecture_file import ArchitectureFile, read_architecture_file
 from edgestereo.network.presets import PRESETS
 from edgestereo.network.spec import ArchitectureSpec, Iterations
+from edgestereo.weights import BUNDLED_MODELS
 
 BUNDLED_RECIPES = {path.stem: path for path in sorted(Path(__file__).parent.glob("recipes/*.toml"))}
 PROCEDURAL, RENDERED = "procedural", "rendered"
@@ -106,6 +107,7 @@ class LossRecipe(Record):
 
 class Recipe(RunRecipe):
     architecture: ArchitectureSpec | None = None  # None takes that of the first weights
+    start_from: str | None = None  # the first weights: a model's name, or a path from the recipe
     iterations: tuple[Iterations, ...] | None = Field(None, min_length=1)
     validation_data: str | None = None
     validation_scenes: int = Field(48, ge=1, le=10_000)
@@ -134,6 +136,14 @@ def find_architecture(source: str, folder: Path = Path()) -> ArchitectureFile:
     return read_architecture_file(folder / source)
 
 
+def first_weights(recipe: Recipe, source: str) -> str | None:
+    """What the recipe's `start_from` names, for `open_model`. `source` is as for `load_recipe`."""
+    if recipe.start_from in (None, *BUNDLED_MODELS):
+        return recipe.start_from
+    folder = BUNDLED_RECIPES.get(source, Path(source)).parent
+    return str(folder / Path(str(recipe.start_from)).expanduser())
+
+
 def find_recipe(source: str | Path, bundled: dict[str, Path]) -> Path:
     if not (path := bundled.get(str(source), Path(source))).exists():
         raise InputError(
@@ -155,6 +165,8 @@ def load_recipe(source: str | Path, architecture: str | None = None, **overrides
         source, architecture = _GENERAL_RECIPE, architecture or str(source)
     path = find_recipe(source, BUNDLED_RECIPES)
     stated = read_toml(path)
+    if architecture not in (None, stated.get("architecture")):
+        stated.pop("start_from", None)
     if isinstance(named := architecture or stated.get("architecture"), str):
         found = find_architecture(named, Path() if architecture else path.parent)
         stated = {"iterations": found.training_iterations} | stated

@@ -136,8 +136,8 @@ def _first_network(recipe: Recipe, start_from: Checkpoint | None) -> StereoNetwo
     if start_from:
         if start_from.network.spec.with_iterations(spec.stage_iterations()) != spec:
             raise InputError(
-                "The first weights have another architecture than the recipe. "
-                "Use the recipe that made them, or one that names none, such as fine-tune."
+                "The first weights, or the run in the folder, have another architecture than the "
+                "recipe. Use the recipe that made them, or one that names none, such as fine-tune."
             )
         network.load_state_dict(start_from.network.state_dict())
     return network
