@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from edgestereo.network.layers import conv
+from edgestereo.network.layers import conv, side_by_side
 
 
 class LineAttention(nn.Module):
@@ -18,9 +18,8 @@ class LineAttention(nn.Module):
         self.key = conv(context_width, width)
         self.log_penalty_per_cell = nn.Parameter(torch.tensor(math.log(0.15)))
 
-    def forward(self, lines: Tensor, context: Tensor, order: tuple[int, ...]) -> Tensor:
-        """`lines` is (B, line, cell, D); `order` takes (B, C, H, W) to the same layout."""
-        query, key = self.query(context).permute(order), self.key(context).permute(order)
+    def forward(self, lines: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        """All are (B, line, cell, C). The caller runs `query` and `key`, with its other layers."""
         cell = torch.arange(lines.shape[2], device=lines.device).float()
         penalty = (cell[:, None] - cell).abs() * self.log_penalty_per_cell.exp()
         attended: Tensor = (query @ key.transpose(2, 3) - penalty).softmax(-1) @ lines
@@ -37,9 +36,13 @@ class Aggregator(nn.Module):
         self.shares = conv(context_width, 4)
 
     def forward(self, raw: Tensor, context: Tensor) -> Tensor:
-        by_row = self.rows(raw.permute(0, 2, 3, 1), context, (0, 2, 3, 1))
-        by_column = self.columns(by_row.transpose(1, 2), context, (0, 3, 2, 1))
-        shares = self.shares(context).float().softmax(1).split(1, 1)
+        layers = self.rows.query, self.rows.key, self.columns.query, self.columns.key, self.shares
+        *maps, logits = side_by_side(context, *layers).split([x.out_channels for x in layers], 1)
+        by_row = self.rows(*(each.permute(0, 2, 3, 1) for each in (raw, *maps[:2])))
+        by_column = self.columns(
+            by_row.transpose(1, 2), *(each.permute(0, 3, 2, 1) for each in maps[2:])
+        )
+        shares = logits.float().softmax(1).split(1, 1)
         # Mixed before the levels go back in front, the two share that slow transpose.
         attended = shares[2].squeeze(1)[..., None] * by_row
         attended = attended + shares[3].squeeze(1)[..., None] * by_column.transpose(1, 2)

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from edgestereo.network.aggregation import Aggregator, occlusion_cue
 from edgestereo.network.constants import BAND_EDGE_MARGIN, FEATURE_NORM_EPSILON
 from edgestereo.network.encoders import Pyramid
+from edgestereo.network.layers import unit_strength
+from edgestereo.network.replaceable import replaceable
 from edgestereo.network.sampling import per_channel, read_levels
 from edgestereo.network.spec import SIZE_MULTIPLE_PX, BandSpec, FeatureSpec
 from edgestereo.network.volume import Matches, MatchLogits, Window
@@ -49,24 +51,33 @@ def in_frame(width: int, top: int, device: torch.device) -> Tensor:
     return ((column >= 0) & (column < width)).float()
 
 
+@replaceable
+def band_scores(features: Tensor, top: int, block: int) -> Tensor:
+    """Mean products of (2B, C, H, W) features, left views first. They are 0 outside the frame."""
+    left, right = features.permute(0, 2, 3, 1).chunk(2)
+    inside = in_frame(left.shape[2], top, left.device)
+    return band_products(left, right, top, block) * (inside / int(features.shape[1]))
+
+
 class BandVolume:
     """Bands stacked on the level axis, so that one gather reads a window from each."""
 
     def __init__(self, bands: list[Tensor], radii: list[int], top: int, level_px: int) -> None:
         self.stack = torch.cat(bands, 1) if len(bands) > 1 else bands[0]
         self.top, self.level_px = top, level_px
-        taps = [(band, step) for band, r in enumerate(radii) for step in range(-r, r + 1)]
-        self.offsets_px = per_channel([-step * level_px for _, step in taps]).to(self.stack.device)
-        self.bases = [band * (top + 2) for band, _ in taps]
+        # Made on the device: a copy from the host would stall a GPU, and prevent a CUDA graph.
+        steps = [torch.arange(r, -r - 1, -1, device=self.stack.device).float() for r in radii]
+        self.offsets_px = torch.cat(steps).view(1, -1, 1, 1) * level_px
+        self.bases = [torch.full_like(each, band * (top + 2)) for band, each in enumerate(steps)]
 
     def look_up(self, disparity_px: Tensor, candidates_px: Tensor | None = None) -> Tensor:
         taps_px, bases = disparity_px + self.offsets_px, self.bases
         if candidates_px is not None:
             taps_px = torch.cat([taps_px, candidates_px], 1)
-            bases = bases + [0] * int(candidates_px.shape[1])
+            bases = [*bases, torch.zeros(int(candidates_px.shape[1]), device=taps_px.device)]
         level = (self.top - taps_px * (1 / self.level_px)).clamp(0, self.top + 1 - BAND_EDGE_MARGIN)
-        if any(bases):
-            level = level + per_channel(bases).to(level.device)
+        if len(self.bases) > 1:
+            level = level + torch.cat(bases).view(1, -1, 1, 1)
         return read_levels(self.stack, level)
 
 
@@ -78,7 +89,7 @@ class BandMatcher(nn.Module):
     def __init__(self, spec: BandSpec, features: FeatureSpec, context_width: int) -> None:
         super().__init__()
         self.max_disparity_px = spec.max_disparity_px
-        self.stride, self.width = features.stride, features.width
+        self.stride = features.stride
         self.coarse_radii = [spec.mixed_radius, spec.raw_radius, spec.occlusion_radius]
         self.fine_radius = spec.fine_radius
         self.windows = {
@@ -93,12 +104,8 @@ class BandMatcher(nn.Module):
     def forward(self, features: Tensor, context: Pyramid) -> Matches:
         """`features` hold the left views, then the right ones. Each cell's mean is 0."""
         top, stride = self.max_disparity_px // self.stride, self.stride
-        # In elementary operators: TensorRT 10.3 may refuse LayerNormalization in a typed network.
-        features = features.float().permute(0, 2, 3, 1)
-        deviation = ((features * features).mean(3, keepdim=True) + FEATURE_NORM_EPSILON).sqrt()
-        left, right = (features / deviation).chunk(2)
-        products = band_products(left, right, top, (SIZE_MULTIPLE_PX // stride) ** 2 // 2)
-        fine = products * (in_frame(left.shape[2], top, left.device) / self.width)
+        features = unit_strength(features.float(), 2, FEATURE_NORM_EPSILON)
+        fine = band_scores(features, top, (SIZE_MULTIPLE_PX // stride) ** 2 // 2)
         raw = F.avg_pool2d(fine, 2)
         aggregated = self.aggregator(raw, context[2 * stride]).float()
         occlusion = occlusion_cue(aggregated, top + 2)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edgestereo.network.constants import CONTRAST_FLOOR, HALF_RANGE
-from edgestereo.network.layers import LayerChain, conv, normed
+from edgestereo.network.layers import LayerChain, conv, normed, unit_strength
 from edgestereo.network.spec import (
     ArchitectureSpec,
     ContrastStemSpec,
@@ -46,8 +46,7 @@ class ContrastStem(nn.Module):
         with torch.autocast(images.device.type, enabled=False):
             kernels = self.texture.weight - self.texture.weight.mean((2, 3), keepdim=True)
             texture = F.conv2d(images, kernels / HALF_RANGE, stride=4, padding=1)
-        gain = (texture.abs().mean(1, keepdim=True) + CONTRAST_FLOOR).reciprocal()
-        return torch.relu(self.mix(texture * gain) + self.colour(images))
+        return torch.relu(self.mix(unit_strength(texture, 1, CONTRAST_FLOOR)) + self.colour(images))
 
 
 class Trunk(nn.Module):

@@ -7,15 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from edgestereo.network.layers import LayerChain, conv
+from edgestereo.network.layers import LayerChain, conv, side_by_side
 from edgestereo.network.spec import DeepStartSpec, GruLevelSpec, StageSpec
 
 
 class GateBiases(NamedTuple):
     """What the context adds to each gate. It is computed once, not in every iteration."""
 
-    update: Tensor
-    reset: Tensor
+    update_and_reset: Tensor
     candidate: Tensor
 
 
@@ -27,30 +26,30 @@ def _deep_head(context_width: int, width: int, spec: DeepStartSpec) -> nn.Sequen
 class ConvGru(nn.Module):
     def __init__(self, spec: GruLevelSpec, context_width: int, input_width: int) -> None:
         super().__init__()
-        width = spec.width
+        self.width = width = spec.width
         self.first_state: nn.Module
         self.bias_features: nn.Module
         if isinstance(spec.start, DeepStartSpec):
             self.first_state = _deep_head(context_width, width, spec.start)
             self.bias_features = _deep_head(context_width, width, spec.start).append(nn.ReLU())
-            self.biases = nn.ModuleList(conv(width, width, 3) for _ in GateBiases._fields)
+            self.biases = nn.ModuleList(conv(width, width, 3) for _ in range(3))
         else:
             self.first_state = conv(context_width, width)
             self.bias_features = nn.Identity()
-            self.biases = nn.ModuleList(conv(context_width, width) for _ in GateBiases._fields)
+            self.biases = nn.ModuleList(conv(context_width, width) for _ in range(3))
         self.update = conv(width + input_width, width, spec.gate_kernel)
         self.reset = conv(width + input_width, width, spec.gate_kernel)
         self.candidate = conv(width + input_width, width, spec.candidate_kernel)
 
     def start(self, context: Tensor) -> tuple[Tensor, GateBiases]:
         features = self.bias_features(context)
-        biases = GateBiases(*(bias(features) for bias in self.biases))
+        update, reset, candidate = self.biases
+        biases = GateBiases(side_by_side(features, update, reset), candidate(features))
         return torch.tanh(self.first_state(context)), biases
 
     def forward(self, hidden: Tensor, biases: GateBiases, inputs: list[Tensor]) -> Tensor:
-        joined = torch.cat([hidden, *inputs], 1)
-        update = torch.sigmoid(self.update(joined) + biases.update)
-        reset = torch.sigmoid(self.reset(joined) + biases.reset)
+        gates = side_by_side(torch.cat([hidden, *inputs], 1), self.update, self.reset)
+        update, reset = (gates + biases.update_and_reset).sigmoid().split(self.width, 1)
         candidate = self.candidate(torch.cat([reset * hidden, *inputs], 1)) + biases.candidate
         return hidden + update * (torch.tanh(candidate) - hidden)
 

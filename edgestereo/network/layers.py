@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable
+from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from edgestereo.network.replaceable import replaceable
 from edgestereo.network.spec import LayerSpec, Norm
 
 _NORMS: dict[Norm, Callable[[int], nn.Module]] = {
@@ -20,9 +23,27 @@ def conv(width_in: int, width: int, kernel: int = 1, stride: int = 1, groups: in
     return nn.Conv2d(width_in, width, kernel, stride, padding=kernel // 2, groups=groups)
 
 
+def side_by_side(x: Tensor, *convolutions: nn.Module) -> Tensor:
+    """The outputs of like convolutions at stride 1, joined. Export folds them into one node."""
+    weight, bias = (
+        torch.cat([each.get_parameter(name) for each in convolutions])
+        for name in ("weight", "bias")
+    )
+    return F.conv2d(x, weight, bias, padding=int(weight.shape[3]) // 2)
+
+
 def normed(convolution: nn.Conv2d, norm: Norm, *, relu: bool = True) -> nn.Sequential:
     layers = nn.Sequential(convolution, _NORMS[norm](convolution.out_channels))
     return layers.append(nn.ReLU(inplace=True)) if relu else layers
+
+
+@replaceable
+def unit_strength(maps: Tensor, power: Literal[1, 2], floor: float) -> Tensor:
+    """Each cell of (B, C, H, W) over its channels' mean magnitude (1) or root mean square (2)."""
+    if power == 1:
+        return maps * (maps.abs().mean(1, keepdim=True) + floor).reciprocal()
+    # In elementary operators: TensorRT 10.3 may refuse LayerNormalization in a typed network.
+    return maps / ((maps * maps).mean(1, keepdim=True) + floor).sqrt()
 
 
 def _keeps_shape(width_in: int, spec: LayerSpec) -> bool:

@@ -6,12 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from edgestereo.network.constants import Offset
+from edgestereo.network.replaceable import replaceable
 
 
 def per_channel(values: Sequence[float]) -> Tensor:
     return torch.tensor(values, dtype=torch.float32).view(1, -1, 1, 1)
 
 
+@replaceable
 def read_levels(volume: Tensor, position: Tensor, axis: int = 1) -> Tensor:
     """Interpolate (B, C, H, W) along an axis of length N, at positions that lie in [0, N - 1)."""
     below = position.floor()

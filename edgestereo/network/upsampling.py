@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from edgestereo.network.constants import UPSAMPLER_OWN_WEIGHT, UPSAMPLER_STEP_REACH_PX, ring
 from edgestereo.network.layers import conv
+from edgestereo.network.replaceable import replaceable
 from edgestereo.network.sampling import Neighbours
 from edgestereo.network.spec import GatedUpsamplerSpec, SoftmaxUpsamplerSpec
 
@@ -29,6 +30,15 @@ class SoftmaxUpsampler(nn.Module):
         )
         fine_px = ((logits * 0.25).softmax(1) * around_px[:, :, None]).sum(1)
         return F.pixel_shuffle(fine_px, self.factor)
+
+
+@replaceable
+def gated_mean(logits: Tensor, steps_px: Tensor) -> Tensor:
+    """(B, K * F, H, W) gates of (B, K, H, W) steps -> the mean step of F fine pixels."""
+    batch, _, height, width = logits.shape
+    weights = logits.sigmoid().reshape(batch, int(steps_px.shape[1]), -1, height, width)
+    total = weights.sum(1) + UPSAMPLER_OWN_WEIGHT
+    return (weights * steps_px[:, :, None]).sum(1) / total
 
 
 class GatedUpsampler(nn.Module):
@@ -66,9 +76,5 @@ class GatedUpsampler(nn.Module):
 
     def forward(self, disparity_px: Tensor, hidden: Tensor, context: Tensor) -> Tensor:
         steps_px = self.neighbours(disparity_px) - disparity_px
-        weights = self.gates(self._features(hidden, context, steps_px)).float().sigmoid()
-        batch, _, height, width = weights.shape
-        weights = weights.reshape(batch, len(self.offsets), self.factor**2, height, width)
-        total = weights.sum(1) + UPSAMPLER_OWN_WEIGHT
-        mean_step_px = (weights * steps_px[:, :, None]).sum(1) / total
-        return F.pixel_shuffle(disparity_px + mean_step_px, self.factor)
+        logits = self.gates(self._features(hidden, context, steps_px)).float()
+        return F.pixel_shuffle(disparity_px + gated_mean(logits, steps_px), self.factor)

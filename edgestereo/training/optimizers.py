@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 
+from edgestereo.network.replaceable import replaceable
 from edgestereo.training.recipe import OptimizerRecipe
 
 # The quintic Newton-Schulz iteration of Jordan et al., "Muon", 2024.
@@ -20,9 +21,13 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     """The same singular vectors, with every singular value near 1."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalised(matrix.T).T
-    a, b, c = _QUINTIC
-    matrix = matrix / (matrix.norm() + 1e-12)
-    for _ in range(_NEWTON_SCHULZ_ROUNDS):
+    return newton_schulz(matrix / (matrix.norm() + 1e-12), _QUINTIC, _NEWTON_SCHULZ_ROUNDS)
+
+
+@replaceable
+def newton_schulz(matrix: Tensor, quintic: tuple[float, float, float], rounds: int) -> Tensor:
+    a, b, c = quintic
+    for _ in range(rounds):
         gram = matrix @ matrix.T
         matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
     return matrix

@@ -1,5 +1,7 @@
 """A lesson's network with its optimisers: one step, and the state that a resume needs."""
 
+import ctypes
+import platform
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from edgestereo.training.fast.mode import fast_forms
 from edgestereo.training.lesson import Lesson
 from edgestereo.training.optimizers import learning_rate_at, make_optimizers
 from edgestereo.training.ranks import Ranks
@@ -15,6 +18,8 @@ from edgestereo.training.recipe import RunRecipe
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _BATCH_NORMS = (nn.BatchNorm2d, nn.BatchNorm3d)
+# M_TRIM_THRESHOLD and M_MMAP_THRESHOLD of mallopt(3). The second is at its limit.
+_MALLOC_OPTIONS = {-1: 2**30, -3: 32 * 2**20}
 
 
 def tune_process(threads: int | None) -> None:
@@ -24,6 +29,10 @@ def tune_process(threads: int | None) -> None:
     torch.set_flush_denormal(True)
     # Scenes are too small to gain from threads, and OpenCV's do not survive a fork.
     cv2.setNumThreads(0)
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise each step gives its maps back to the system, and faults their pages in again.
+        for option, size_bytes in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size_bytes)
 
 
 def fastest_precision(device: torch.device) -> str:
@@ -41,8 +50,9 @@ class _Loss(nn.Module):
         self.network, self._lesson, self._precision = lesson.network, lesson, precision
 
     def forward(self, batch: Sequence[Tensor], phase: int) -> Tensor:
-        dtype = _DTYPES[self._precision]
-        with torch.autocast(batch[0].device.type, dtype, self._precision != "fp32"):
+        device, dtype = batch[0].device, _DTYPES[self._precision]
+        mixed = torch.autocast(device.type, dtype, self._precision != "fp32")
+        with mixed, fast_forms(device, self._precision):
             prediction = self._lesson.predict(batch, phase)
         return self._lesson.loss(prediction, batch)
 
@@ -78,7 +88,8 @@ class Trainer:
         if norm.isfinite():
             for optimizer in self._optimizers.values():
                 optimizer.param_groups[0]["lr"] = learning_rate_at(progress, settings)
-                optimizer.step()
+                with fast_forms(norm.device, self.precision):
+                    optimizer.step()
         else:
             for buffer, before in zip(self.network.buffers(), statistics, strict=True):
                 buffer.copy_(before)
