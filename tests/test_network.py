@@ -92,7 +92,7 @@ def test_other_mixtures_of_parts_train_and_export(kind, norm, volume):
         )
     )
     trace = network.trace(torch.rand(4, 3, 64, 64) * 255)
-    sum(each.sum() for each in [*trace.estimates_px, trace.confidence_logits]).backward()
+    sum(each.sum() for each in [*trace.estimates_px, trace.confidence_logits.correct]).backward()
     assert network.features.trunk.stem.layer[0].weight.grad.abs().sum() > 0
     module = Runnable(network.with_iterations(2))
     samples = parity_samples(Size(130, 67), 1)

@@ -97,7 +97,8 @@ class FeatureEncoder(nn.Module):
     def forward(self, views: Tensor) -> tuple[Tensor, Pyramid]:
         """Matching features, and the trunk's maps for a context that shares them."""
         pyramid = self.trunk(views)
-        weight, bias = self.output.weight, self.output.get_parameter("bias")
+        weight: Tensor = self.output.weight
+        bias: Tensor = self.output.get_parameter("bias")
         if self.centred:
             # Taken from the weights, the mean costs no pass over the features.
             weight, bias = weight - weight.mean(0), bias - bias.mean(0)

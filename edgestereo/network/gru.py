@@ -51,7 +51,8 @@ class ConvGru(nn.Module):
         gates = side_by_side(torch.cat([hidden, *inputs], 1), self.update, self.reset)
         update, reset = (gates + biases.update_and_reset).sigmoid().split(self.width, 1)
         candidate = self.candidate(torch.cat([reset * hidden, *inputs], 1)) + biases.candidate
-        return hidden + update * (torch.tanh(candidate) - hidden)
+        updated: Tensor = hidden + update * (torch.tanh(candidate) - hidden)
+        return updated
 
 
 _ENLARGE: dict[str, Callable[[Tensor], Tensor]] = {

@@ -101,6 +101,7 @@ class PropagationUpdate(nn.Module):
             head = F.conv2d(hidden, *parameters, padding=self.head.padding).float()
             residual_px, logits = head.split([1, self.count + 1], 1)
             logits = (logits + F.conv2d(scores, self.advantage)).clamp(max=PICK_MAX_LOGIT)
-            return (logits.softmax(1) * candidates_px).sum(1, keepdim=True) + residual_px
+            picked_px = (logits.softmax(1) * candidates_px).sum(1, keepdim=True)
+            return torch.add(picked_px, residual_px)
 
         return motion, advance

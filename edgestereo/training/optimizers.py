@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 
-from edgestereo.network.replaceable import replaceable
+from edgestereo.training.fast.kernels import kernels_suit
+from edgestereo.training.fast.muon import newton_schulz
 from edgestereo.training.recipe import OptimizerRecipe
 
 # The quintic Newton-Schulz iteration of Jordan et al., "Muon", 2024.
@@ -21,13 +22,11 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     """The same singular vectors, with every singular value near 1."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalised(matrix.T).T
-    return newton_schulz(matrix / (matrix.norm() + 1e-12), _QUINTIC, _NEWTON_SCHULZ_ROUNDS)
-
-
-@replaceable
-def newton_schulz(matrix: Tensor, quintic: tuple[float, float, float], rounds: int) -> Tensor:
-    a, b, c = quintic
-    for _ in range(rounds):
+    matrix = matrix / (matrix.norm() + 1e-12)
+    if matrix.dtype == torch.float32 and kernels_suit(matrix.device):
+        return newton_schulz(matrix, _QUINTIC, _NEWTON_SCHULZ_ROUNDS)
+    a, b, c = _QUINTIC
+    for _ in range(_NEWTON_SCHULZ_ROUNDS):
         gram = matrix @ matrix.T
         matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
     return matrix
@@ -46,12 +45,16 @@ class Muon(Optimizer):
         for weight in group["params"]:
             if weight.grad is None:
                 continue
-            average = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+            if not (state := self.state[weight]):
+                state["momentum"] = torch.zeros_like(weight)
+            average = state["momentum"]
             average.lerp_(weight.grad, 1 - self._recipe.momentum)
-            update = orthogonalised(weight.grad.lerp(average, self._recipe.momentum).flatten(1))
+            # The order of the columns does not matter, and this one needs no copy of a kernel.
+            ahead = weight.grad.lerp(average, self._recipe.momentum).movedim(1, -1)
+            update = orthogonalised(ahead.flatten(1))
             rate = group["lr"] * _UPDATE_RMS * math.sqrt(max(update.shape))
             weight.mul_(1 - group["lr"] * self._recipe.weight_decay)
-            weight.sub_(update.reshape(weight.shape), alpha=rate)
+            weight.sub_(update.reshape(ahead.shape).movedim(-1, 1), alpha=rate)
 
 
 def make_optimizers(network: nn.Module, recipe: OptimizerRecipe) -> dict[str, Optimizer]:

@@ -88,8 +88,7 @@ class Trainer:
         if norm.isfinite():
             for optimizer in self._optimizers.values():
                 optimizer.param_groups[0]["lr"] = learning_rate_at(progress, settings)
-                with fast_forms(norm.device, self.precision):
-                    optimizer.step()
+                optimizer.step()
         else:
             for buffer, before in zip(self.network.buffers(), statistics, strict=True):
                 buffer.copy_(before)

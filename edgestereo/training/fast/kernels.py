@@ -1,12 +1,32 @@
 """Calling the kernels of csrc/training*.cpp on PyTorch's tensors."""
 
 import ctypes
+import logging
+from functools import cache
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from edgestereo.errors import BackendError
 from edgestereo.runtime.backends.native.library import load_library
+
+log = logging.getLogger(__name__)
+
+
+@cache
+def _has_kernels() -> bool:
+    try:
+        load_library()
+    except BackendError as cause:
+        log.warning("Training is slower without the native back end. %s", cause)
+        return False
+    return True
+
+
+def kernels_suit(device: torch.device) -> bool:
+    """They use one thread, so a process with more keeps PyTorch's own."""
+    return device.type == "cpu" and torch.get_num_threads() == 1 and _has_kernels()
 
 
 class Map:

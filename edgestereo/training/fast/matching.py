@@ -1,4 +1,4 @@
-"""Stereo operations and their gradients. Each gives NotImplemented for what its kernel cannot do."""
+"""Stereo operations and their gradients. What a kernel cannot do gives NotImplemented."""
 
 from typing import Any
 

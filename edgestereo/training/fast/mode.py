@@ -1,28 +1,29 @@
 """Swapping the kernels in, so that the network keeps one definition."""
 
-import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from edgestereo.errors import BackendError
 from edgestereo.network import band, layers, sampling, upsampling
-from edgestereo.runtime.backends.native.library import load_library
-from edgestereo.training import optimizers
-from edgestereo.training.fast import convolutions, matching, muon
+from edgestereo.training.fast import convolutions, matching
+from edgestereo.training.fast.kernels import kernels_suit
 
-log = logging.getLogger(__name__)
+
+def _pad(maps: Tensor, pad: Sequence[int], **_: object) -> Any:
+    """PyTorch copies slowly even where there is nothing to add."""
+    return NotImplemented if any(pad) else maps
+
 
 _FAST_FORMS: dict[Callable[..., Any], Callable[..., Any]] = {
     torch.conv2d: convolutions.conv2d,
+    F.pad: _pad,
     band.band_scores: matching.band_scores,
     layers.unit_strength: matching.unit_strength,
-    optimizers.newton_schulz: muon.newton_schulz,
     sampling.read_levels: matching.read_levels,
     upsampling.gated_mean: matching.gated_mean,
 }
@@ -41,17 +42,5 @@ class FastForms(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-@cache
-def _has_kernels() -> bool:
-    try:
-        load_library()
-    except BackendError as cause:
-        log.warning("Training is slower without the native back end. %s", cause)
-        return False
-    return True
-
-
 def fast_forms(device: torch.device, precision: str) -> AbstractContextManager[Any]:
-    """The kernels use one thread, so a process with more keeps PyTorch's."""
-    suits = device.type == "cpu" and precision == "fp32" and torch.get_num_threads() == 1
-    return FastForms() if suits and _has_kernels() else nullcontext()
+    return FastForms() if precision == "fp32" and kernels_suit(device) else nullcontext()
