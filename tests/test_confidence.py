@@ -42,6 +42,7 @@ def test_what_the_confidence_and_the_too_near_map_are_taught():
     assert confidence_gradients(np.nan, 0, no_distance=True) == (0.5, 0.5), "a blank frame"
     assert confidence_gradients(np.nan, 0) == (0, 0), "no truth"
     assert confidence_gradients(30, 20, too_far_doubt=3) == (1.5, 0.5)
+    assert confidence_gradients(80, 80, too_far_doubt=3) == (0.5, -1.5)
     assert confidence_gradients(30, 40, too_far_doubt=3) == (0.5, 0.5)
 
 

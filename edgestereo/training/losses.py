@@ -110,11 +110,12 @@ def too_far_costs(truth_px: Tensor, cost: float) -> Tensor:
     return cost - (cost - 1) * _long_runs(unmatched, _UNMATCHED_RUN_PX)
 
 
-def too_near_loss(logits: Tensor, beyond_range: Tensor, judged: Tensor) -> Tensor:
+def too_near_loss(logits: Tensor, beyond_range: Tensor, judged: Tensor, miss_cost: float) -> Tensor:
+    """`miss_cost` is how much more a missed surface costs than a false alarm."""
     stride = judged.shape[3] // logits.shape[3]
     target = cell_samples(beyond_range, stride)
     cost = F.binary_cross_entropy_with_logits(logits.expand_as(target), target, reduction="none")
-    return _weighted_mean(cost, cell_samples(judged, stride))
+    return _weighted_mean(cost * (1 + (miss_cost - 1) * target), cell_samples(judged, stride))
 
 
 def compute_losses(
@@ -160,6 +161,6 @@ def compute_losses(
         if logits.too_near is not None:
             beyond = (truth_px > range_px).float()
             confidence = confidence + recipe.too_near * too_near_loss(
-                logits.too_near, beyond, judged
+                logits.too_near, beyond, judged, recipe.too_far_doubt
             )
     return Losses(disparity, matching, confidence)
