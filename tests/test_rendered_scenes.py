@@ -215,7 +215,7 @@ def test_a_missing_renderer_names_the_extra(monkeypatch):
 
 def test_a_recipe_feeds_and_validates_on_rendered_scenes():
     torch = pytest.importorskip("torch")
-    from edgestereo.training.batches import stream_batches
+    from edgestereo.training.batches import Batches
     from edgestereo.training.ranks import Ranks
     from edgestereo.training.recipe import load_recipe
     from edgestereo.training.stereo import StereoLesson
@@ -226,10 +226,10 @@ def test_a_recipe_feeds_and_validates_on_rendered_scenes():
     lesson, cpu = StereoLesson(recipe), torch.device("cpu")
     assert lesson.validate(cpu).summary.endswith("on rendered scenes")
     # The worker is forked from a process that has used the renderer, and must render too.
-    batch = next(stream_batches(lesson.feed(0), Ranks(cpu), workers=1))
+    batch = next(Batches([lesson.feed(0)], Ranks(cpu), workers=1).stream())
     assert [each.shape[1:] for each in batch] == [(64, 64, 3)] * 2 + [(1, 64, 64)] * 2
     assert batch[3].dtype == torch.bool
-    again = next(stream_batches(lesson.feed(0), Ranks(cpu)))
+    again = next(Batches([lesson.feed(0)], Ranks(cpu)).stream())
     torch.testing.assert_close(batch, again, rtol=0, atol=0, equal_nan=True)
 
 

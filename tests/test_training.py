@@ -23,7 +23,7 @@ from edgestereo.formats.arrays import Size
 from edgestereo.network.checkpoint import load_checkpoint
 from edgestereo.network.volume import MatchLogits
 from edgestereo.training import loop
-from edgestereo.training.batches import stream_batches
+from edgestereo.training.batches import Batches
 from edgestereo.training.losses import (
     disparity_loss,
     matching_loss,
@@ -31,7 +31,8 @@ from edgestereo.training.losses import (
     too_far_costs,
     widely_hidden,
 )
-from edgestereo.training.optimizers import learning_rate_at, orthogonalised
+from edgestereo.training.muon import orthogonalised
+from edgestereo.training.optimizers import learning_rate_at
 from edgestereo.training.ranks import Ranks
 from edgestereo.training.recipe import BUNDLED_RECIPES, OptimizerRecipe, first_weights, load_recipe
 from edgestereo.training.run_folder import load_state
@@ -188,7 +189,7 @@ def test_steps_lower_the_loss(recipe_path, precision):
     torch.manual_seed(0)
     recipe = load_recipe(recipe_path).model_copy(update={"precision": precision})
     lesson = StereoLesson(recipe)
-    trainer, batch = Trainer(lesson, recipe, CPU), next(stream_batches(lesson.feed(0), CPU))
+    trainer, batch = Trainer(lesson, recipe, CPU), next(Batches([lesson.feed(0)], CPU).stream())
     losses = [trainer.step(batch, 0.05) for _ in range(30)]
     assert losses[-1] < 0.7 * losses[0]
 
@@ -307,11 +308,14 @@ def test_the_sequence_loss_is_raft_stereos():
 def test_one_batch_that_is_not_finite_changes_nothing(recipe_path):
     recipe = load_recipe(recipe_path)
     lesson = StereoLesson(recipe)
-    trainer, (left, *rest) = Trainer(lesson, recipe, CPU), next(stream_batches(lesson.feed(0), CPU))
+    trainer, (left, *rest) = (
+        Trainer(lesson, recipe, CPU),
+        next(Batches([lesson.feed(0)], CPU).stream()),
+    )
     before = {name: each.clone() for name, each in lesson.network.state_dict().items()}
     sound_loss = lesson.loss
     lesson.loss = lambda *given: sound_loss(*given) * torch.nan
-    assert np.isnan(trainer.step([left, *rest], 0.5))
+    assert trainer.step([left, *rest], 0.5).isnan()
     assert all(
         torch.equal(each, before[name]) for name, each in lesson.network.state_dict().items()
     )
@@ -320,7 +324,7 @@ def test_one_batch_that_is_not_finite_changes_nothing(recipe_path):
 def test_batch_norm_stops_learning_its_statistics_where_the_recipe_says(recipe_path):
     recipe = load_recipe(recipe_path, freeze_batch_norm_at=0.3)
     lesson = StereoLesson(recipe)
-    trainer, batch = Trainer(lesson, recipe, CPU), next(stream_batches(lesson.feed(0), CPU))
+    trainer, batch = Trainer(lesson, recipe, CPU), next(Batches([lesson.feed(0)], CPU).stream())
     for progress in (0.1, 0.2, 0.3, 0.4):
         trainer.step(batch, progress)
     state = lesson.network.state_dict()

@@ -16,7 +16,7 @@ from edgestereo.network.presets import PRESETS
 from edgestereo.network.sampling import read_levels
 from edgestereo.network.upsampling import gated_mean
 from edgestereo.runtime.backends.native.library import KernelsMissingError
-from edgestereo.training import optimizers
+from edgestereo.training import muon
 from edgestereo.training.fast import kernels
 from edgestereo.training.fast.mode import FastForms, fast_forms
 
@@ -106,8 +106,8 @@ def test_a_position_that_overflowed_reads_nan():
 @pytest.mark.parametrize("shape", [(32, 288), (18, 100), (70, 40), (1, 16)])
 def test_orthogonalisation(shape):
     matrix = torch.randn(shape)
-    wanted = optimizers.orthogonalised(matrix.double()).float()
-    torch.testing.assert_close(optimizers.orthogonalised(matrix), wanted, rtol=0, atol=2e-5)
+    wanted = muon.orthogonalised(matrix.double()).float()
+    torch.testing.assert_close(muon.orthogonalised(matrix), wanted, rtol=0, atol=2e-5)
 
 
 def test_training_goes_on_without_the_library(monkeypatch, caplog):

@@ -43,8 +43,8 @@ def command(
 ) -> None:
     """Train a stereo network.
 
-    RECIPE is a TOML file, a search's best.json, or one of zero, zero-rt, procedural, fine-tune,
-    paper-a, paper-b and paper-c. Repeat the command to resume a stopped run.
+    RECIPE is a TOML file, a search's best.json, or one of zero, zero-rt, gpu, procedural,
+    fine-tune, paper-a, paper-b and paper-c. Repeat the command to resume a stopped run.
     """
     prepare_process("Training", threads)
     from edgestereo.network.checkpoint import Checkpoint

@@ -10,12 +10,16 @@ from torch import Tensor, nn
 
 from edgestereo.formats.arrays import Array, Image
 from edgestereo.network.checkpoint_file import TrainingStage
+from edgestereo.training.ranks import Ranks
 
 
 class Feed(NamedTuple):
     batch: int
     # From an index to one sample's arrays. It adds the faults of what it skips to the list.
     draw: Callable[[int, list[str]], Sequence[Array]]
+    replays: int = 1  # steps that use each drawn batch
+    # From a drawn batch on the device, and a step, to that step's batch.
+    vary: Callable[[Sequence[Tensor], int, Ranks], list[Tensor]] | None = None
 
 
 class Validation(NamedTuple):

@@ -7,14 +7,16 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import cv2
+import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from edgestereo.errors import InputError, ModelError
 from edgestereo.network.checkpoint_file import TrainingStage
-from edgestereo.training.batches import stream_batches
+from edgestereo.training.batches import Batches
 from edgestereo.training.lesson import Lesson
 from edgestereo.training.optimizers import learning_rate_at
 from edgestereo.training.ranks import Ranks, joined_ranks
@@ -33,6 +35,8 @@ log = logging.getLogger(__name__)
 
 _CURVE_EVERY_STEPS = 10
 _MAX_NON_FINITE_IN_A_ROW = 50
+# Reading a loss, or another rank's clock, drains a GPU's queue. So reviews are rarer there.
+_CPU_REVIEW_EVERY_STEPS, _GPU_REVIEW_EVERY_STEPS = 1, _CURVE_EVERY_STEPS
 
 
 @dataclass(frozen=True)
@@ -130,41 +134,59 @@ class _Run:
         self._commit = _source_commit()
         self._saved_at = self._counted_to = time.monotonic()
         self._non_finite_in_a_row = 0
+        self._unread_losses: list[torch.Tensor] = []
+        self._loss = math.nan  # the last one read
 
     @property
     def _share(self) -> float:
         return self.recipe.progress(self.state.steps, self.state.seconds)
 
     def finish(self, workers: int, report: Callable[[Progress], None]) -> None:
-        lesson, state = self.lesson, self.state
+        lesson, state, first_step = self.lesson, self.state, self.state.steps
+        feeds = [lesson.feed(phase) for phase in range(lesson.phase_at(1) + 1)]
+        batches = Batches(feeds, self.ranks, workers)
+        on_cpu = self.ranks.device.type == "cpu"
+        every = _CPU_REVIEW_EVERY_STEPS if on_cpu else _GPU_REVIEW_EVERY_STEPS
         while self._share < 1:
             phase = lesson.phase_at(self._share)
-            batches = stream_batches(lesson.feed(phase), self.ranks, state.steps, workers)
+            stream = batches.stream(phase, state.steps)
             while self._share < 1 and lesson.phase_at(self._share) == phase:
                 before = self._share
-                loss = self.trainer.step(next(batches), before)
+                self._unread_losses.append(self.trainer.step(next(stream), before))
                 state.steps += 1
-                # One clock for all, or the ranks would disagree on the rate and the end.
-                state.seconds = self.ranks.from_first(lambda: self._after_step(before, loss))  # noqa: B023
-                report(Progress(self._share, state.steps, loss, self._seconds_left))
+                first = state.steps == first_step + 1
+                if first or state.steps % every == 0 or self._validation_due(before):
+                    self._read_losses()
+                    # One clock for all, or the ranks would disagree on the rate and the end.
+                    state.seconds = self.ranks.from_first(partial(self._review, before))
+                report(Progress(self._share, state.steps, self._loss, self._seconds_left))
         self.ranks.from_first(self._save)
 
     @property
     def _seconds_left(self) -> float:
         return self.state.seconds * (1 / self._share - 1)
 
-    def _after_step(self, before: float, loss: float) -> float:
+    def _validation_due(self, before: float) -> bool:
+        """The last one is due as the budget ends."""
+        return int(self._share * self.recipe.validations) > int(before * self.recipe.validations)
+
+    def _read_losses(self) -> None:
+        for loss in torch.stack(self._unread_losses).tolist():
+            self._non_finite_in_a_row = 0 if math.isfinite(loss) else self._non_finite_in_a_row + 1
+            self._loss = loss
+        self._unread_losses.clear()
+
+    def _review(self, before: float) -> float:
         recipe, state, now = self.recipe, self.state, time.monotonic()
         state.seconds += now - self._counted_to
         self._counted_to = now
-        self._non_finite_in_a_row = 0 if math.isfinite(loss) else self._non_finite_in_a_row + 1
-        if self._non_finite_in_a_row == _MAX_NON_FINITE_IN_A_ROW:
+        if self._non_finite_in_a_row >= _MAX_NON_FINITE_IN_A_ROW:
             raise self._diverged()
         if self.curves and state.steps % _CURVE_EVERY_STEPS == 0:
-            self.curves.add_scalar("training/loss", loss, state.steps)
+            self.curves.add_scalar("training/loss", self._loss, state.steps)
             rate = learning_rate_at(before, recipe.optimizer)
             self.curves.add_scalar("training/learning rate", rate, state.steps)
-        if int(self._share * recipe.validations) > int(before * recipe.validations):
+        if self._validation_due(before):
             self._validate()
         due = self._share < 1 and now - self._saved_at >= recipe.checkpoint_every_s
         if due and not self._non_finite_in_a_row:

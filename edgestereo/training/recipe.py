@@ -66,6 +66,7 @@ class PhaseRecipe(Record):
     width: Side = 256
     height: Side = 128
     batch: int = Field(4, ge=1, le=1024)
+    replays: int = Field(1, ge=1, le=64)  # steps that use each batch from the host
     max_disparity_px: int = Field(96, ge=16, le=1024, multiple_of=16)
     too_near_share: float = Field(0.08, ge=0, le=1)
 

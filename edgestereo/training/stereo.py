@@ -21,6 +21,7 @@ from edgestereo.network.checkpoint import Checkpoint, save_checkpoint
 from edgestereo.network.checkpoint_file import TrainingStage
 from edgestereo.network.model import StereoNetwork, Trace, stack_views
 from edgestereo.network.spec import SIZE_MULTIPLE_PX
+from edgestereo.training.device_effects import SLACK_PX, varied
 from edgestereo.training.lesson import Feed, Lesson, Validation
 from edgestereo.training.losses import compute_losses
 from edgestereo.training.recipe import RENDERED, PhaseRecipe, Recipe, SourceRecipe
@@ -61,14 +62,17 @@ class StereoLesson(Lesson):
 
     def feed(self, phase: int) -> Feed:
         recipe, stated = self._recipe, self._recipe.phases[phase]
-        crop = Size(stated.width, stated.height)
+        vary, slack_px = (
+            (partial(varied, recipe.seed), SLACK_PX) if stated.replays > 1 else (None, 0)
+        )
+        crop = Size(stated.width + slack_px, stated.height + slack_px)
         sources = [
-            stored or _scenes(source, stated, recipe.seed)
+            stored or _scenes(source, stated, crop, recipe.seed)
             for source, stored in zip(recipe.sources, self._sets, strict=True)
         ]
         weights = [source.weight for source in recipe.sources]
         mixture = Mixture(sources, weights, crop, recipe.seed)
-        return Feed(stated.batch, partial(_draw, mixture))
+        return Feed(stated.batch, partial(_draw, mixture), stated.replays, vary)
 
     def predict(self, batch: Sequence[Tensor], phase: int) -> Trace:
         self._set_range(self._recipe.phases[phase].max_disparity_px)
@@ -101,9 +105,8 @@ def _under(data: Path, path: str) -> Path:
     return data / Path(path).expanduser()
 
 
-def _scenes(source: SourceRecipe, phase: PhaseRecipe, seed: int) -> Scenes:
-    crop, range_px = Size(phase.width, phase.height), phase.max_disparity_px
-    hazards, too_near = source.hazard_share, phase.too_near_share
+def _scenes(source: SourceRecipe, phase: PhaseRecipe, crop: Size, seed: int) -> Scenes:
+    range_px, hazards, too_near = phase.max_disparity_px, source.hazard_share, phase.too_near_share
     if source.kind == RENDERED:
         store = SceneStore(source.scene_seed)
         return RenderedScenes(store, crop, range_px, seed, hazards, too_near, source.first_scenes)

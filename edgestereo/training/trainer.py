@@ -13,6 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from edgestereo.training.fast.mode import fast_forms
 from edgestereo.training.lesson import Lesson
 from edgestereo.training.optimizers import learning_rate_at, make_optimizers
+from edgestereo.training.packed import Undo
 from edgestereo.training.ranks import Ranks
 from edgestereo.training.recipe import RunRecipe
 
@@ -73,27 +74,31 @@ class Trainer:
             )
         self._optimizers = make_optimizers(self.network, recipe.optimizer)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
+        self._statistics = Undo(self.network.buffers())
 
-    def step(self, batch: Sequence[Tensor], progress: float) -> float:
-        """Returns the loss. A step whose gradient is not finite changes nothing."""
+    def step(self, batch: Sequence[Tensor], progress: float) -> Tensor:
+        """Returns the loss. A step whose gradient is not finite changes nothing.
+
+        It reads no value on the host, so a GPU works on while the next step is launched.
+        """
         self._set_training_mode(progress)
-        statistics = [each.clone() for each in self.network.buffers()]
-        loss = self._loss(batch, self._lesson.phase_at(progress))
+        self._statistics.remember()
+        loss: Tensor = self._loss(batch, self._lesson.phase_at(progress))
         self.network.zero_grad()
         torch.autograd.backward(self._scaler.scale(loss))
         for optimizer in self._optimizers.values():
             self._scaler.unscale_(optimizer)
         settings = self._recipe.optimizer
         norm = torch.nn.utils.clip_grad_norm_(self.network.parameters(), settings.max_gradient_norm)
-        if norm.isfinite():
-            for optimizer in self._optimizers.values():
-                optimizer.param_groups[0]["lr"] = learning_rate_at(progress, settings)
-                optimizer.step()
-        else:
-            for buffer, before in zip(self.network.buffers(), statistics, strict=True):
-                buffer.copy_(before)
+        unsound = ~norm.isfinite()
+        for optimizer in self._optimizers.values():
+            optimizer.param_groups[0]["lr"] = learning_rate_at(progress, settings)
+            # This is how GradScaler tells a fused optimiser to skip a step.
+            optimizer.found_inf = unsound.float()  # type: ignore[attr-defined]
+            optimizer.step()
+        self._statistics.restore_if(unsound)
         self._scaler.update()
-        return float(loss.detach())
+        return loss.detach()
 
     def close(self) -> None:
         """Lets go of the other ranks, even if a traceback keeps this trainer alive."""
