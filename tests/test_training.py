@@ -4,7 +4,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -19,6 +18,7 @@ from edgestereo.data.margins import with_margins
 from edgestereo.data.sample import StereoSample
 from edgestereo.data.scenes import ProceduralScenes
 from edgestereo.data.textures import PHOTOGRAPHS
+from edgestereo.export.opening import open_model
 from edgestereo.formats.arrays import Size
 from edgestereo.network.checkpoint import load_checkpoint
 from edgestereo.network.volume import MatchLogits
@@ -260,7 +260,7 @@ def test_the_rate_holds_until_its_decay():
 @pytest.mark.parametrize("name", ["zero", "zero-rt"])
 def test_a_models_recipe_names_a_checkpoint_of_its_network(name):
     recipe = load_recipe(name)
-    assert load_checkpoint(Path(first_weights(recipe, name))).network.spec == recipe.architecture
+    assert open_model(first_weights(recipe, name)).spec == recipe.architecture
     assert load_recipe(name, architecture="raft-stereo").start_from is None
 
 
