@@ -6,9 +6,10 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 from edgestereo import DepthEstimator, ModelError
+from edgestereo.bench.profiling import graph_size
 from edgestereo.export.conversion import ExportOptions
 from edgestereo.export.dataflow import geometry_tensors
-from edgestereo.export.graphs import element_types, plain_runner
+from edgestereo.export.graphs import element_types, fix_size, plain_runner
 from edgestereo.export.half import emulate_half, to_half
 from edgestereo.export.opening import open_model
 from edgestereo.export.parity import TOLERANCE_PX, measure_gap
@@ -31,7 +32,7 @@ def interface(values):
     }
 
 
-def check_format(graph, height="height", width="width"):
+def check_format(graph, height="height", width="width", outputs=("confidence", "too_near")):
     onnx.checker.check_model(graph, full_check=True)
     assert [(each.domain, each.version) for each in graph.opset_import] == [("", 17)]
     assert graph.ir_version == 8
@@ -40,9 +41,9 @@ def check_format(graph, height="height", width="width"):
         (TensorProto.FLOAT, [1, height, width]),
     )
     assert interface(graph.graph.input) == {"left": view, "right": view}
-    assert interface(graph.graph.output) == {"disparity": values, "confidence": values}
+    assert interface(graph.graph.output) == dict.fromkeys(["disparity", *outputs], values)
     operators = {node.op_type for node in graph.graph.node}
-    assert not operators & {"Loop", "If", "GridSample", "BatchNormalization"}
+    assert not operators & {"Loop", "If", "GridSample", "BatchNormalization", "LayerNormalization"}
     return operators
 
 
@@ -58,6 +59,12 @@ def test_a_bundled_file_is_its_checkpoint(name):
     assert measure_gap(plain_runner(model.graph()), model.module().run, samples).p99_px < 0.005
 
 
+def test_the_graph_of_zero_rt_is_lean():
+    nodes, written_mb = graph_size(fix_size(open_model("zero-rt").graph(), Size(1248, 384)))
+    assert nodes <= 400
+    assert written_mb <= 714
+
+
 def test_a_runs_model_is_named_with_its_folder(tiny_checkpoint, tmp_path, monkeypatch):
     (run := tmp_path / "first run").mkdir()
     (run / "model.safetensors").write_bytes(tiny_checkpoint.read_bytes())
@@ -70,7 +77,7 @@ def test_a_checkpoint_exports_with_its_size_and_iterations(tiny_checkpoint, tmp_
     path = tmp_path / "fixed.onnx"
     report = succeed_json("export", tiny_checkpoint, "-o", path, "--size", "100x70", "--iters", 3)
     graph, card = read_onnx(path)
-    assert not check_format(graph, 70, 100) & {"Shape", "Range"}
+    assert not check_format(graph, 70, 100, ["confidence"]) & {"Shape", "Range"}
     assert (card.size, card.iterations, card.max_disparity_px) == ((100, 70), 3, 32)
     assert report["gap"]["mean_px"] < 0.001
     pair = shifted_pair(width=100, height=70)
@@ -139,7 +146,7 @@ def test_int8_is_symmetric_and_follows_the_users_pairs(tiny_onnx, tmp_path):
     succeed(*command, tmp_path / "a.onnx")
     succeed(*command, tmp_path / "b.onnx", "--calibration-pairs", tmp_path / "pairs")
     rendered, own = (read_onnx(tmp_path / name)[0] for name in ("a.onnx", "b.onnx"))
-    assert "DequantizeLinear" in check_format(own)
+    assert "DequantizeLinear" in check_format(own, outputs=["confidence"])
     assert scales(rendered) != scales(own)
 
 

@@ -145,7 +145,8 @@ def test_calibrate_then_depth_measures_the_squares(chessboards, tmp_path):
                 grid = cv2.remap(
                     result.points_m(0), corners.reshape(6, 9, 2), None, cv2.INTER_LINEAR
                 )
-                squares_m.append(np.median(np.linalg.norm(np.diff(grid, axis=1), axis=2)))
+                # Parts of two boards are nearer than the range.
+                squares_m.append(np.nanmedian(np.linalg.norm(np.diff(grid, axis=1), axis=2)))
     assert len(squares_m) > 8
     assert np.median(squares_m) == pytest.approx(0.025, rel=0.02)
 

@@ -135,7 +135,7 @@ def test_any_genes_make_a_network_that_runs_and_uses_every_weight(name):
         network = StereoNetwork(family.build(genes))
         trace = network.trace(proxy_batch("noise", Size(64, 64), seed=0), 2)
         outputs = [*trace.estimates_px, *(each.logits for each in trace.match_logits)]
-        outputs += [trace.confidence_logits] * bool(network.confidence)
+        outputs += trace.confidence_logits or []
         sum(each.sum() for each in outputs).backward()
         assert not [name for name, each in network.named_parameters() if each.grad is None]
 
