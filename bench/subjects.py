@@ -4,17 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import cv2
+
 from edgestereo.bench.cases import EAGER, MATCHER_RANGE_PX, RAFT_BASELINES, SGBM, STEREO_BM, Case
 from edgestereo.bench.records import Identity, Profile
 from edgestereo.errors import BackendError
 from edgestereo.evaluation import sgbm, stereo_bm
-from edgestereo.evaluation.scoring import Estimate, Method, estimator_method, sgbm_method
+from edgestereo.evaluation.scoring import Method, estimator_method, sgbm_method, stereo_bm_method
 from edgestereo.export.graphs import Arrays
 from edgestereo.export.models import Model
 from edgestereo.export.opening import open_model
 from edgestereo.export.samples import as_inputs
 from edgestereo.export.torch_models import UntrainedModel
-from edgestereo.formats.arrays import Image, Size
+from edgestereo.formats.arrays import Array, Image, Size
 from edgestereo.network.presets import PRESETS
 from edgestereo.runtime.backends.base import Job
 from edgestereo.runtime.backends.choice import choose_backend
@@ -48,9 +50,11 @@ class Subject(ABC):
 
 def open_subject(case: Case) -> Subject:
     if case.model == SGBM:
-        return _Sgbm()
+        semi_global = sgbm.make_matcher(MATCHER_RANGE_PX)
+        return _OpenCvMatcher("SGBM", semi_global, sgbm.padded_grey, sgbm_method)
     if case.model == STEREO_BM:
-        return _StereoBm()
+        blocks = stereo_bm.make_matcher(MATCHER_RANGE_PX)
+        return _OpenCvMatcher("StereoBM", blocks, stereo_bm.padded_grey, stereo_bm_method)
     if case.model in RAFT_BASELINES:
         model: Model = UntrainedModel(case.model, PRESETS[case.model], case.iterations)
     else:
@@ -70,40 +74,26 @@ def _identity(model: Model, backend: str, precision: str, *, on_gpu: bool) -> Id
     )
 
 
-class _Sgbm(Subject):
+class _OpenCvMatcher(Subject):
     """Matching alone: the change to grey, the padding and the filling of holes are not timed."""
 
-    identity = Identity(name="SGBM", backend="opencv")
-
-    def __init__(self) -> None:
-        self._matcher = sgbm.make_matcher(MATCHER_RANGE_PX)
+    def __init__(
+        self,
+        name: str,
+        matcher: cv2.StereoMatcher,
+        padded_grey: Callable[[Image, int], Array],
+        method: Method,
+    ) -> None:
+        self.identity = Identity(name=name, backend="opencv")
+        self._matcher, self._padded_grey, self._method = matcher, padded_grey, method
 
     def host_call(self, left: Image, right: Image) -> Call:
-        views = [sgbm.padded_grey(view, MATCHER_RANGE_PX) for view in (left, right)]
+        views = [self._padded_grey(view, MATCHER_RANGE_PX) for view in (left, right)]
         return lambda: self._matcher.compute(*views)
 
     @contextmanager
     def scoring_method(self) -> Iterator[Method]:
-        yield sgbm_method
-
-
-class _StereoBm(Subject):
-    """Matching alone, as for SGBM."""
-
-    identity = Identity(name="StereoBM", backend="opencv")
-
-    def __init__(self) -> None:
-        self._matcher = stereo_bm.make_matcher(MATCHER_RANGE_PX)
-
-    def host_call(self, left: Image, right: Image) -> Call:
-        views = [stereo_bm.padded_grey(view, MATCHER_RANGE_PX) for view in (left, right)]
-        return lambda: self._matcher.compute(*views)
-
-    @contextmanager
-    def scoring_method(self) -> Iterator[Method]:
-        yield lambda sample, scene: Estimate(
-            stereo_bm.stereo_bm_disparity(sample.left, sample.right, scene.range_px)
-        )
+        yield self._method
 
 
 class _Estimator(Subject):

@@ -16,6 +16,7 @@ from edgestereo.data.metrics import (
 )
 from edgestereo.data.sample import StereoSample
 from edgestereo.evaluation.sgbm import sgbm_disparity
+from edgestereo.evaluation.stereo_bm import stereo_bm_disparity
 from edgestereo.formats.arrays import FloatMap
 from edgestereo.runtime.estimator import DepthEstimator
 
@@ -30,6 +31,10 @@ Method = Callable[[StereoSample, Scene], Estimate]
 
 def sgbm_method(sample: StereoSample, scene: Scene) -> Estimate:
     return Estimate(sgbm_disparity(sample.left, sample.right, scene.range_px))
+
+
+def stereo_bm_method(sample: StereoSample, scene: Scene) -> Estimate:
+    return Estimate(stereo_bm_disparity(sample.left, sample.right, scene.range_px))
 
 
 def estimator_method(estimator: DepthEstimator) -> Method:

@@ -14,7 +14,7 @@ from edgestereo.network.confidence import ConfidenceHead, ConfidenceLogits, Evid
 from edgestereo.network.encoders import ContextEncoder, FeatureEncoder
 from edgestereo.network.padding import padding_px
 from edgestereo.network.spec import ArchitectureSpec, BandSpec, EvidenceConfidenceSpec
-from edgestereo.network.stage import Stage
+from edgestereo.network.stage import Stage, StageResult
 from edgestereo.network.volume import MatchLogits
 
 
@@ -84,12 +84,12 @@ class StereoNetwork(nn.Module):
         features, shared = self.features(views)
         context = self.context(views, shared)
         matches = self.matcher(features, context)
-        estimates_px, hidden, results = [matches.start_px], None, []
+        estimates_px, results = [matches.start_px], list[StageResult]()
         for stage, count in zip(self.stages, self.spec.stage_iterations(iterations), strict=True):
             volume = matches.volumes[stage.stride]
+            hidden = results[-1].hidden if results else None
             result = stage(estimates_px[-1], volume, context, hidden, count, upsample_each)
             estimates_px += result.estimates_px
-            hidden = result.hidden
             results.append(result)
         confidence_logits = self.confidence(results, views) if self.confidence else None
         return Trace(estimates_px, matches.logits, confidence_logits)

@@ -6,11 +6,10 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from edgestereo.runtime.backends.native.convolutions import WINOGRAD_POINTS_FROM_TAPS
 from edgestereo.training.fast.kernels import Map, call, new_map, padded, whole_vectors
 
-# Lavin and Gray's G, along both axes: from a kernel's 9 taps to its 36 points.
-_G = torch.tensor([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]])
-_POINTS_FROM_TAPS = torch.kron(_G, _G) / 24**2
+_POINTS_FROM_TAPS = torch.tensor(WINOGRAD_POINTS_FROM_TAPS)
 _POINTS_FROM_FLIPPED_TAPS = _POINTS_FROM_TAPS.flip(1)
 # On fewer tiles, transforming the weights costs more than Winograd saves.
 _MIN_WINOGRAD_PIXELS = 256

@@ -25,7 +25,8 @@ _MAX_INPUTS = 3
 _TILE, _POINTS = 4, 36
 # G of F(4x4, 3x3), in Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks".
 _G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-_WINOGRAD_FILTER_TRANSFORM = np.kron(_G, _G).astype(np.float32)
+# G along both axes: from a kernel's 9 taps to its 36 points.
+WINOGRAD_POINTS_FROM_TAPS = np.kron(_G, _G).astype(np.float32)
 
 
 class Activation(IntEnum):
@@ -91,7 +92,7 @@ class Convolution:
         if (self._kernel, stride) == (3, 1):
             # Not a matrix product, for which NumPy would leave threads spinning.
             taps = np.ascontiguousarray(weight.reshape(*weight.shape[:2], 9).transpose(2, 0, 1))
-            matrices = np.einsum("pk,koi->poi", _WINOGRAD_FILTER_TRANSFORM, taps)
+            matrices = np.einsum("pk,koi->poi", WINOGRAD_POINTS_FROM_TAPS, taps)
         else:
             matrices = weight.transpose(0, 2, 3, 1).reshape(self._channels, -1)
         self._weights = pack_rows(matrices, lanes)

@@ -1,32 +1,15 @@
 // 3x3 convolutions at stride 1 for training, by Winograd's F(4x4, 3x3) as in winograd.cpp.
 // Channel counts are multiples of kLanes, and weights are (36 points, input, output).
 #include "training.h"
+#include "winograd.h"
 
 namespace training {
 namespace {
 
 constexpr Index kSide = 4, kSpan = 6, kPoints = kSpan * kSpan, kTilesAtOnce = 24;
 
-// The paper's B^T.
 INLINE void points_from_inputs(const Vec* d, Index step, Vec* to, Index stride) {
-  const Vec d1 = d[step], d2 = d[2 * step], d3 = d[3 * step], d4 = d[4 * step];
-  const Vec even4 = d4 - 4.0F * d2, odd4 = d3 - 4.0F * d1, even = d4 - d2, odd = d3 - d1;
-  to[0] = 4.0F * d[0] + (d4 - 5.0F * d2);
-  to[stride] = even4 + odd4;
-  to[2 * stride] = even4 - odd4;
-  to[3 * stride] = even + 2.0F * odd;
-  to[4 * stride] = even - 2.0F * odd;
-  to[5 * stride] = 4.0F * d1 + (d[5 * step] - 5.0F * d3);
-}
-
-// A^T.
-INLINE void outputs_from_points(const Vec* m, Index step, Vec* to, Index stride) {
-  const Vec near_sum = m[step] + m[2 * step], near_difference = m[step] - m[2 * step];
-  const Vec far_sum = m[3 * step] + m[4 * step], far_difference = m[3 * step] - m[4 * step];
-  to[0] = m[0] + near_sum + far_sum;
-  to[stride] = near_difference + 2.0F * far_difference;
-  to[2 * stride] = near_sum + 4.0F * far_sum;
-  to[3 * stride] = near_difference + 8.0F * far_difference + m[5 * step];
+  transform_input(d[0], d[step], d[2 * step], d[3 * step], d[4 * step], d[5 * step], to, stride);
 }
 
 // A, which takes the gradient back through A^T.
@@ -103,11 +86,11 @@ void write_tiles(const float* points, const float* bias, Index first, Index coun
       const Vec offset = bias != nullptr ? load(bias + block * kLanes) : Vec{};
       Vec rows[kSide * kSpan];
       for (Index j = 0; j < kSpan; ++j) {
-        outputs_from_points(from + j * stride, kSpan * stride, rows + j, kSpan);
+        transform_output(from + j * stride, kSpan * stride, rows + j, kSpan);
       }
       UNROLL for (Index i = 0; i < kSide; ++i) {
         Vec row[kSide];
-        outputs_from_points(rows + i * kSpan, 1, row, 1);
+        transform_output(rows + i * kSpan, 1, row, 1);
         UNROLL for (Index j = 0; j < kSide; ++j) {
           store(pixels[i][j] + block * kLanes, row[j] + offset);
         }
