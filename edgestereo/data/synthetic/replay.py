@@ -20,7 +20,7 @@ from edgestereo.formats.arrays import FloatMap, Mask, Size, size_of
 SAMPLES_PER_NEW_SCENE = 160
 MAX_POOL = 4000  # 9.9 GB, which the store holds
 FIRST_SCENES = 32
-_BLANK_FRAME_CHANCE, _DOTS_CHANCE, _GREY_CHANCE = 0.006, 0.05, 0.1
+_BLANK_FRAME_CHANCE, _DOTS_CHANCE, _GREY_CHANCE = 0.02, 0.05, 0.1
 # Behind hazards, the scene keeps to this share of the range where it can.
 _BACKGROUND_SHARE = 0.45
 # Short baselines give small disparities, where a fraction of a pixel counts.
