@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # A Jetson's OpenCV and TensorRT are the system's.
 VENV_FLAGS := $(if $(wildcard /etc/nv_tegra_release),--system-site-packages)
 NATIVE := runtime/backends/native
-CPP := $(wildcard $(NATIVE)/csrc/* tests/native/*.cpp)
+CPP := $(wildcard $(NATIVE)/csrc/* tests/$(NATIVE)/*.cpp)
 
 .PHONY: demo test test-slow test-gpu bench-gpu lint format locks results pictures
 

@@ -4,16 +4,16 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import closing
 
 import onnx
 
 from edgestereo.bench.records import Profile
 from edgestereo.export.conversion import graph_at
 from edgestereo.export.graphs import Arrays, fix_size
-from edgestereo.export.models import EngineModel
-from edgestereo.runtime.backends.base import Backend, Job, LayerTime
+from edgestereo.models.base import EngineModel
+from edgestereo.runtime.backends.base import LayerTime
 from edgestereo.runtime.backends.native.backend import NativeBackend
+from edgestereo.runtime.session import Session
 
 _RUNS = 10
 # The first pattern that a layer's name holds gives its stage.
@@ -54,13 +54,13 @@ def _totals_ms(layers: list[LayerTime], group_of: Callable[[LayerTime], str]) ->
     return {name: round(ms, 3) for name, ms in sorted(totals.items(), key=lambda item: -item[1])}
 
 
-def profile_backend(kind: type[Backend], job: Job, inputs: Arrays) -> Profile:
-    with closing(kind(job)) as backend:
-        layers = backend.layer_times(inputs, _RUNS)
+def profile_session(session: Session, inputs: Arrays) -> Profile:
+    layers, model = session.layer_times(inputs, _RUNS), session.model
     nodes = megabytes = None
-    if kind is not NativeBackend and not isinstance(job.model, EngineModel):
-        graph = onnx.load_model_from_string(graph_at(job.model, job.graph_precision))
-        nodes, megabytes = graph_size(fix_size(graph, job.size))
+    if session.backend is not NativeBackend and not isinstance(model, EngineModel):
+        precision = "fp32" if session.precision == "bf16" else session.precision
+        graph = onnx.load_model_from_string(graph_at(model, precision))
+        nodes, megabytes = graph_size(fix_size(graph, model.signature.size_of(inputs)))
     return Profile(
         nodes=nodes,
         intermediate_mb=megabytes,

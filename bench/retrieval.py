@@ -12,18 +12,17 @@ import click
 import numpy as np
 
 from edgestereo.bench.worker import peak_memory_mb, time_calls
-from edgestereo.data.benchmarks import find_benchmarks
-from edgestereo.export.opening import open_model, pretrained_model
+from edgestereo.data.datasets.benchmarks import find_benchmarks
 from edgestereo.export.samples import scene_samples
-from edgestereo.export.torch_models import DescriberModel
 from edgestereo.formats.arrays import Array
 from edgestereo.formats.cache import scratch_cache
+from edgestereo.models.loading import load_model, pretrained_model
+from edgestereo.models.torch_models import RetrievalModel
 from edgestereo.network.descriptor_spec import PRETRAINED
-from edgestereo.retrieval.descriptors import PairDescriber, distances
+from edgestereo.retrieval.descriptors import PairDescriptorExtractor, distances
 from edgestereo.retrieval.index import thumbnail_of
 from edgestereo.retrieval.store import Entry, Store
-from edgestereo.runtime.backends.base import Job
-from edgestereo.runtime.backends.onnx_cpu import OnnxCpuBackend
+from edgestereo.runtime.session import Session
 
 _PAIRS, _BATCH, _QUERIES, _TOP, _PARTS = 100_000, 1000, 100, 10, 2
 # Of the spread between the real pairs.
@@ -50,7 +49,7 @@ def _search(folder: Path, queries: Array) -> tuple[list[float], list[set[int]], 
 
 def search_figures(data: Path) -> dict[str, float]:
     # No model has a longer descriptor.
-    describe = PairDescriber(open_model("resnet50-lr"), "onnxruntime", None, None)
+    describe = PairDescriptorExtractor(load_model("resnet50-lr"), "onnxruntime", None, None)
     samples = [scene.read() for each in find_benchmarks(data) for scene in each.scenes]
     real, picture = (
         np.array([describe(s.left, s.right) for s in samples]),
@@ -82,11 +81,11 @@ def search_figures(data: Path) -> dict[str, float]:
 def folding_figures(name: str = "resnet50-3d") -> dict[str, float]:
     """The folded graph against the 3D one, on ONNX Runtime."""
     folded = pretrained_model(name, PRETRAINED[name])
-    whole = DescriberModel(Path(name), folded.source, "unfolded", folded=False)
+    whole = RetrievalModel(Path(name), folded.source, "unfolded", folded=False)
     size, figures = folded.descriptor_spec.size, {}
     inputs = next(scene_samples(size, 1))
     for label, model in {"3d": whole, "folded": folded}.items():
-        run = partial(OnnxCpuBackend(Job(model, size, "fp32")).run, inputs)
+        run = partial(Session(model, "onnxruntime").run, inputs)
         figures[f"{label}_mb"] = model.graph().ByteSize() / 1e6
         figures[f"{label}_ms"] = 1000 * median(time_calls([run], 3, 7))
     return figures

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import cv2
 
@@ -12,16 +13,14 @@ from edgestereo.errors import BackendError
 from edgestereo.evaluation import sgbm, stereo_bm
 from edgestereo.evaluation.scoring import Method, estimator_method, sgbm_method, stereo_bm_method
 from edgestereo.export.graphs import Arrays
-from edgestereo.export.models import Model
-from edgestereo.export.opening import open_model
 from edgestereo.export.samples import as_inputs
-from edgestereo.export.torch_models import UntrainedModel
-from edgestereo.formats.arrays import Array, Image, Size
+from edgestereo.formats.arrays import Array, Image
+from edgestereo.models.base import Model
+from edgestereo.models.loading import load_model
+from edgestereo.models.torch_models import UntrainedModel
 from edgestereo.network.presets import PRESETS
-from edgestereo.runtime.backends.base import Job
-from edgestereo.runtime.backends.choice import choose_backend
 from edgestereo.runtime.estimator import DepthEstimator
-from edgestereo.runtime.framing import plan_framing
+from edgestereo.runtime.letterbox import plan_letterbox
 
 Call = Callable[[], object]
 
@@ -58,7 +57,7 @@ def open_subject(case: Case) -> Subject:
     if case.model in RAFT_BASELINES:
         model: Model = UntrainedModel(case.model, PRESETS[case.model], case.iterations)
     else:
-        model = open_model(case.model, case.iterations)
+        model = load_model(case.model, case.iterations)
     return _Eager(model, case) if case.backend == EAGER else _Estimator(model, case)
 
 
@@ -99,45 +98,41 @@ class _OpenCvMatcher(Subject):
 class _Estimator(Subject):
     def __init__(self, model: Model, case: Case) -> None:
         self._model, self._size = model, case.size
-        self._kind, self._precision = choose_backend(model, case.backend, case.precision)
-        self._estimator = self._open(sized=True)
-        self.identity = _identity(model, self._kind.name, self._precision, on_gpu=self._kind.on_gpu)
-
-    def _open(self, *, sized: bool) -> DepthEstimator:
-        size = self._size if sized else None
-        return DepthEstimator(
-            self._model, backend=self._kind.name, precision=self._precision, size=size
-        )
+        self._open = partial(DepthEstimator, model, backend=case.backend, precision=case.precision)
+        self._estimator = self._open(size=case.size)
+        self._session = session = self._estimator.session
+        backend = session.backend
+        self.identity = _identity(model, backend.name, session.precision, on_gpu=backend.on_gpu)
 
     def host_call(self, left: Image, right: Image) -> Call:
         return lambda: self._estimator.estimate(left, right)
 
-    def _network_inputs(self, left: Image, right: Image) -> tuple[Size, Arrays]:
-        framing = plan_framing(self._size, size=self._size, sizes=self._model.sizes, max_scale=1)
-        inputs = {"left": framing.to_network(left), "right": framing.to_network(right)}
-        return framing.canvas, inputs
+    def _network_inputs(self, left: Image, right: Image) -> Arrays:
+        letterbox = plan_letterbox(
+            self._size, size=self._size, sizes=self._model.sizes, max_scale=1
+        )
+        return {"left": letterbox.to_network(left), "right": letterbox.to_network(right)}
 
     def network_call(self, left: Image, right: Image) -> Call:
-        size, inputs = self._network_inputs(left, right)
+        inputs = self._network_inputs(left, right)
         # The estimator's own back end, since a second one would count in the peak memory.
-        return lambda: self._estimator._backend_for(size).run_network(inputs)
+        return lambda: self._session.run_network(inputs)
 
     @contextmanager
     def scoring_method(self) -> Iterator[Method | None]:
         """Scenes run at their own sizes, as in `edgestereo eval`."""
         self._estimator.close()
-        with self._open(sized=False) as estimator:
+        with self._open() as estimator:
             yield estimator_method(estimator) if self.identity.sha256 else None
 
     def profile(self, left: Image, right: Image) -> Profile | None:
         # It imports onnx, which must not count in the start-up of a back end that needs none.
-        from edgestereo.bench.profiling import profile_backend
+        from edgestereo.bench.profiling import profile_session
 
         self._estimator.close()
-        size, inputs = self._network_inputs(left, right)
-        job = Job(self._model, size, self._precision, profiled=True)
+        inputs = self._network_inputs(left, right)
         try:
-            return profile_backend(self._kind, job, inputs)
+            return profile_session(self._session, inputs)
         except BackendError:
             return None
 

@@ -19,11 +19,11 @@ from edgestereo.bench.records import Method, Results
 from edgestereo.bench.system_load import available_memory_mb
 from edgestereo.bench.turns import TURN_S, RunningCase, take_turns
 from edgestereo.bench.worker import WARM_UP_S
-from edgestereo.data.benchmarks import find_benchmarks
+from edgestereo.data.datasets.benchmarks import find_benchmarks
 from edgestereo.export.samples import scene_samples
 from edgestereo.formats.arrays import Size
+from edgestereo.models.bundled import BUNDLED_MODELS
 from edgestereo.runtime.machine import describe_machine, installed_version
-from edgestereo.weights import BUNDLED_MODELS
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from edgestereo.bench.records import Accuracy
 from edgestereo.bench.sensors import find_probe, sampling, summarise
 from edgestereo.bench.subjects import Call, Subject, open_subject
 from edgestereo.bench.system_load import foreign_cpu_percent, read_cpu_times, wait_until_idle
-from edgestereo.data.benchmarks import find_benchmarks
+from edgestereo.data.datasets.benchmarks import find_benchmarks
 from edgestereo.errors import EdgeStereoError
 from edgestereo.evaluation.scoring import mean_scores, score_scenes
 from edgestereo.runtime.machine import read_system_file

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgestereo.errors import ModelError
-from edgestereo.export.models import EngineModel, Model
 from edgestereo.formats.arrays import Size
-from edgestereo.formats.card import GraphPrecision
+from edgestereo.models.base import EngineModel, Model
+from edgestereo.models.card import GraphPrecision
 from edgestereo.network.padding import check_network_size
 
 

@@ -7,8 +7,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from edgestereo.errors import BackendError, ModelError
-from edgestereo.export.signature import INPUT_NAMES, input_shape
-from edgestereo.formats.engine_card import SizeRange
+from edgestereo.models.engine_card import SizeRange
+from edgestereo.models.signature import STEREO_INPUTS
 
 log = logging.getLogger(__name__)
 
@@ -89,8 +89,11 @@ def build_engine(
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace_mb << 20)
     if sizes is not None:
         profile = builder.create_optimization_profile()
-        shapes = [input_shape(size) for size in (sizes.smallest, sizes.usual, sizes.largest)]
-        for name in INPUT_NAMES:
+        shapes = [
+            STEREO_INPUTS["left"].shape_at(size)
+            for size in (sizes.smallest, sizes.usual, sizes.largest)
+        ]
+        for name in STEREO_INPUTS:
             profile.set_shape(name, *shapes)
         config.add_optimization_profile(profile)
     timings = config.create_timing_cache(timing_cache)

@@ -7,8 +7,8 @@ import onnx
 
 from edgestereo.errors import ModelError
 from edgestereo.export.onnx_runtime import import_onnxruntime, session_options
-from edgestereo.export.signature import SIZE_AXES
 from edgestereo.formats.arrays import Array, Size
+from edgestereo.models.signature import SIZE_AXES
 
 Arrays = dict[str, Array]
 Runner = Callable[[Arrays], Mapping[str, Array]]

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from edgestereo.export.dataflow import feature_nodes
 from edgestereo.export.graphs import Arrays, element_types, plain_runner, replace_nodes
-from edgestereo.export.signature import INPUT_NAMES
+from edgestereo.models.signature import STEREO_INPUTS
 
 FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 # A quarter of the largest FP16 number leaves room for scenes harsher than the samples.
@@ -23,7 +23,7 @@ def to_half(graph: onnx.ModelProto, samples: Iterable[Arrays]) -> onnx.ModelProt
         node
         for node in feature_nodes(graph)
         if types[node.output[0]] == FLOAT
-        and (node.op_type != "Cast" or node.input[0] in INPUT_NAMES)
+        and (node.op_type != "Cast" or node.input[0] in STEREO_INPUTS)
     ]
     touched = {name for node in candidates for name in _data_of(node, types)}
     peaks = peak_magnitudes(graph, touched, samples)

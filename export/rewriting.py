@@ -11,7 +11,6 @@ from edgestereo.export.conversion import ExportOptions, check_precision, check_s
 from edgestereo.export.graphs import Runner, check_graph, fix_size, plain_runner
 from edgestereo.export.half import emulate_half, to_half
 from edgestereo.export.int8 import to_int8
-from edgestereo.export.models import Model
 from edgestereo.export.parity import AnyGap, measure_gap
 from edgestereo.export.samples import (
     CALIBRATION_SIZE,
@@ -19,9 +18,10 @@ from edgestereo.export.samples import (
     calibration_samples,
     parity_samples,
 )
-from edgestereo.export.torch_models import TorchModel
 from edgestereo.formats.cache import CacheEntry
-from edgestereo.formats.card import GraphPrecision, ModelCard
+from edgestereo.models.base import Model
+from edgestereo.models.card import GraphPrecision, ModelCard
+from edgestereo.models.torch_models import TorchModel
 
 log = logging.getLogger(__name__)
 

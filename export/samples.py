@@ -5,14 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
-from edgestereo.data.rendering import LEFT_SHIFT, RIGHT_SHIFT, Plane, Surface, render_view
-from edgestereo.data.scenes import ProceduralScenes
-from edgestereo.data.textures import smooth_noise
+from edgestereo.data.synthetic.flat.rendering import (
+    LEFT_SHIFT,
+    RIGHT_SHIFT,
+    Plane,
+    Surface,
+    render_view,
+)
+from edgestereo.data.synthetic.flat.scenes import ProceduralScenes
+from edgestereo.data.synthetic.textures import smooth_noise
 from edgestereo.export.graphs import Arrays
 from edgestereo.formats.arrays import Array, Image, Size, size_of
-from edgestereo.formats.card import Task
 from edgestereo.formats.pairs import find_pairs
 from edgestereo.formats.pixels import to_rgb_pair
+from edgestereo.models.card import Task
 
 # For graphs that take any size. The second needs padding on both axes.
 CALIBRATION_SIZE, PARITY_SIZE = Size(320, 160), Size(300, 150)

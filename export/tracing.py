@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from edgestereo.export.graphs import simplify
-from edgestereo.export.signature import INPUT_NAMES, OPSET, SIZE_AXES, input_shape
 from edgestereo.formats.arrays import Array, Size
-from edgestereo.network.describer import Describer
+from edgestereo.models.signature import OPSET, SIZE_AXES, STEREO_INPUTS
+from edgestereo.network.descriptor_extractor import DescriptorExtractor
 from edgestereo.network.model import StereoNetwork
 
 # Neither side is a multiple of 32, so the trace cannot take padding for a no-op.
@@ -21,7 +21,7 @@ _TRACED_SHAPE = (1, 70, 100, 3)
 class Runnable(nn.Module):
     """A network that takes the two views alone."""
 
-    def __init__(self, network: StereoNetwork | Describer) -> None:
+    def __init__(self, network: StereoNetwork | DescriptorExtractor) -> None:
         super().__init__()
         self.network, self.output_names = network, list(network.output_names)
         self.eval()
@@ -37,7 +37,7 @@ class Runnable(nn.Module):
 
     def run(self, inputs: dict[str, Array]) -> dict[str, Array]:
         with torch.inference_mode():
-            maps = self(*(torch.tensor(inputs[name]) for name in INPUT_NAMES))
+            maps = self(*(torch.tensor(inputs[name]) for name in STEREO_INPUTS))
         return {name: each.numpy() for name, each in zip(self.output_names, maps, strict=True)}
 
 
@@ -45,8 +45,10 @@ def trace_graph(
     module: Runnable, size: Size | None = None, *, simplified: bool = True
 ) -> onnx.ModelProto:
     views = tuple(
-        torch.zeros(input_shape(size) if size else _TRACED_SHAPE, dtype=torch.uint8)
-        for _ in INPUT_NAMES
+        torch.zeros(
+            STEREO_INPUTS["left"].shape_at(size) if size else _TRACED_SHAPE, dtype=torch.uint8
+        )
+        for _ in STEREO_INPUTS
     )
     content = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
@@ -58,11 +60,11 @@ def trace_graph(
             content,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=OPSET,
-            input_names=list(INPUT_NAMES),
+            input_names=list(STEREO_INPUTS),
             output_names=module.output_names,
             dynamic_axes=None
             if size
-            else dict.fromkeys([*INPUT_NAMES, *module.output_names], SIZE_AXES),
+            else dict.fromkeys([*STEREO_INPUTS, *module.output_names], SIZE_AXES),
         )
     graph = onnx.load_model_from_string(content.getvalue())
     graph = simplify(graph) if simplified else graph

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from edgestereo.errors import OutputError
 from edgestereo.formats.arrays import Size, size_of
-from edgestereo.formats.files import write_whole
+from edgestereo.formats.files import write_atomically
 from edgestereo.formats.pairs import PairFiles
 from edgestereo.runtime.estimator import DepthEstimator
 from edgestereo.runtime.outputs import OutputPlan
@@ -44,7 +44,7 @@ def process_pair(
     result = estimator.estimate(*views, rectified=rectified)
     seconds = time.perf_counter() - started
     contents = plan.contents(pair.name, result)
-    write_whole(contents)
+    write_atomically(contents)
     share = confident_share(result)
     if warning := estimator.check_alignment(*views, rectified=rectified) or find_doubt(result):
         log.warning("%s: %s", pair.left, warning)

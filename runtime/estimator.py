@@ -1,31 +1,26 @@
 """Depth from stereo pairs."""
 
 import os
-import threading
 import weakref
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from edgestereo.errors import CalibrationError, InputError, ModelError
+from edgestereo.errors import CalibrationError, InputError
 from edgestereo.export.conversion import check_size_fits
 from edgestereo.export.engine import BuildProgress
-from edgestereo.export.models import Model
-from edgestereo.export.opening import open_model
 from edgestereo.formats.arrays import Array, Size, check_size, parse_size
-from edgestereo.formats.card import ModelCard
 from edgestereo.formats.pixels import check_bit_depth
 from edgestereo.geometry.alignment import find_misalignment
 from edgestereo.geometry.rig import Rig
-from edgestereo.runtime.backends.base import Backend, Job
-from edgestereo.runtime.backends.choice import choose_backend
+from edgestereo.models.base import Model
+from edgestereo.models.bundled import DEFAULT_MODEL
+from edgestereo.models.card import ModelCard
+from edgestereo.models.loading import load_model
 from edgestereo.runtime.device_arrays import device_view, shared_stream
-from edgestereo.runtime.heap import keep_frames_on_heap
-from edgestereo.runtime.preparation import Prepared, Preparer, positive
+from edgestereo.runtime.preprocess import Prepared, Preparer, positive
 from edgestereo.runtime.result import DepthResult, DeviceResult
-from edgestereo.weights import DEFAULT_MODEL
+from edgestereo.runtime.session import Session
 
 if TYPE_CHECKING:
     from edgestereo.runtime.live.sources import SourceName
@@ -72,7 +67,7 @@ class DepthEstimator:
         if not isinstance(rig, Rig | None):
             raise CalibrationError(f"The rig is {rig!r}. Give load_rig(path), or a Rig.")
         self._rig, self._bit_depth = rig, check_bit_depth(bit_depth)
-        self._model = model if isinstance(model, Model) else open_model(model, iters)
+        self._model = model if isinstance(model, Model) else load_model(model, iters)
         self._model.require_task("depth")
         self._preparer = Preparer(
             self._model,
@@ -83,12 +78,9 @@ class DepthEstimator:
         )
         if self._preparer.size:
             check_size_fits(self._model, self._preparer.size)
-        self._choice = choose_backend(self._model, backend, precision)
-        if compiled and not self.backend.startswith("torch"):
-            raise InputError("Only PyTorch compiles. Choose the torch or torch-cuda back end.")
-        self._compiled, self._progress = compiled, progress
-        self._loaded: tuple[Size, Backend] | None = None
-        self._lock, self._closed = threading.Lock(), False
+        self.session = Session(
+            self._model, backend, precision, compiled=compiled, progress=progress
+        )
         self._streams: weakref.WeakSet[DepthStream] = weakref.WeakSet()
 
     @property
@@ -97,11 +89,11 @@ class DepthEstimator:
 
     @property
     def backend(self) -> str:
-        return self._choice.kind.name
+        return self.session.backend.name
 
     @property
     def precision(self) -> str:
-        return self._choice.precision
+        return self.session.precision
 
     def estimate(self, left: Array, right: Array, *, rectified: bool = False) -> DepthResult:
         """Views are RGB, RGBA or grey, uint8 or uint16, and of any one size.
@@ -155,26 +147,20 @@ class DepthEstimator:
         rig = self._rig or rig
         if rig is None and self._preparer.min_depth_m:
             raise CalibrationError("A nearest depth needs a rig. Give one, or a largest disparity.")
-        rig = rig.rectified() if rig and rectified else rig
+        rig = rig.for_rectified_input() if rig and rectified else rig
         return self._preparer.prepare(left, right, rig, self._bit_depth or bit_depth)
 
     def _infer(self, prepared: Prepared) -> DepthResult:
-        framing = prepared.framing
-        with self._lock:
-            outputs = self._backend_for(framing.canvas).run(prepared.inputs)
-            if not all(np.isfinite(each).all() for each in outputs.values()):
-                raise ModelError(
-                    f"{self._model.name} gave values that are not finite in {self.precision}. "
-                    "Use fp32, or export the model again."
-                )
-            disparity_px = framing.disparity_px(outputs["disparity"])
-            confidence = framing.confidence(outputs["confidence"]) if len(outputs) > 1 else None
-            too_near = framing.too_near(outputs.get("too_near"))
+        letterbox = prepared.letterbox
+        with self.session.borrow_outputs(prepared.inputs) as outputs:
+            disparity_px = letterbox.disparity_px(outputs["disparity"])
+            confidence = letterbox.confidence(outputs["confidence"]) if len(outputs) > 1 else None
+            too_near = letterbox.too_near(outputs.get("too_near"))
         if confidence is not None and prepared.seen is not None:
             confidence *= prepared.seen
             too_near &= prepared.seen
         range_px = self._model.card.max_disparity_px
-        limit_px = range_px and range_px * framing.frame_px_per_network_px
+        limit_px = range_px and range_px * letterbox.frame_px_per_network_px
         return DepthResult(
             disparity_px, confidence, too_near, prepared.left, prepared.rig, limit_px
         )
@@ -193,40 +179,21 @@ class DepthEstimator:
         if self._preparer.level_rows:
             raise InputError("Views on the device are not levelled. Leave level_rows out.")
         check_size_fits(self._model, check_size(frame, "The left view"))
-        framing = self._preparer.framing(frame, self._rig and self._rig.for_frame(frame))
-        if framing.inner != frame:
+        letterbox = self._preparer.letterbox(frame, self._rig and self._rig.for_frame(frame))
+        if letterbox.resized != frame:
             raise InputError(
                 f"Views on the device are not resized. Shrink them from {frame} to "
-                f"{framing.inner}, or give size={tuple(frame)} and accept a shorter range."
+                f"{letterbox.resized}, or give size={tuple(frame)} and accept a shorter range."
             )
         handle = shared_stream(stream, list(views.values()))
-        with self._lock:
-            outputs = self._backend_for(frame).run_on_device(views, handle)
+        outputs = self.session.run_on_device(views, handle)
         maps = {name: replace(each, shape=each.shape[1:]) for name, each in outputs.items()}
         return DeviceResult(maps["disparity"], maps.get("confidence"), maps.get("too_near"))
-
-    def _backend_for(self, size: Size) -> Backend:
-        if self._closed:
-            raise InputError("This estimator is closed. Make a new one.")
-        if self._loaded is None or self._loaded[0] != size:
-            self._model.check_memory(size)
-            self._unload()
-            job = Job(self._model, size, self._choice.precision, self._compiled, self._progress)
-            self._loaded = size, self._choice.kind(job)
-            keep_frames_on_heap()
-        return self._loaded[1]
-
-    def _unload(self) -> None:
-        loaded, self._loaded = self._loaded, None
-        if loaded:
-            loaded[1].close()
 
     def close(self) -> None:
         for stream in list(self._streams):
             stream.close()
-        with self._lock:
-            self._closed = True
-            self._unload()
+        self.session.close()
 
     def __enter__(self) -> "DepthEstimator":
         return self

@@ -107,7 +107,7 @@ def device(monkeypatch):
 
 @pytest.fixture(scope="session")
 def imagenet():
-    from edgestereo.network.pretrained import imagenet_weights
+    from edgestereo.models.pretrained import imagenet_weights
 
     try:
         imagenet_weights("resnet18")
@@ -116,13 +116,13 @@ def imagenet():
 
 
 @pytest.fixture(scope="session")
-def describer_onnx(tmp_path_factory):
+def retrieval_onnx(tmp_path_factory):
     """A small retrieval model, with random weights."""
-    from edgestereo.network.checkpoint import DescriberCheckpoint, save_checkpoint
-    from edgestereo.network.pretrained import start_describer
+    from edgestereo.models.pretrained import initial_extractor
+    from edgestereo.network.checkpoint import RetrievalCheckpoint, save_checkpoint
 
     spec = DescriptorSpec(backbone="resnet18", method="lr", size=(96, 64))
-    path = tmp_path_factory.mktemp("describer") / "small.safetensors"
-    save_checkpoint(path, DescriberCheckpoint(start_describer(spec, imagenet=False)))
+    path = tmp_path_factory.mktemp("extractor") / "small.safetensors"
+    save_checkpoint(path, RetrievalCheckpoint(initial_extractor(spec, imagenet=False)))
     succeed("export", path, "-o", path.with_suffix(".onnx"))
     return path.with_suffix(".onnx")

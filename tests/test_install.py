@@ -18,9 +18,9 @@ from tests.support import ROOT, run, save_pair
 
 pytestmark = pytest.mark.slow
 RUNTIME_TESTS = (
-    *("backend_contract", "calibration_files", "depth_command", "files", "geometry"),
-    *("input_rules", "live_command", "live_ros", "live_sources", "rectification"),
-    "tensorrt_runtime",
+    *("cli/test_depth_command.py", "cli/test_live_command.py", "formats", "geometry"),
+    *("runtime/test_input_rules.py", "runtime/sources", "runtime/sinks/test_live_ros.py"),
+    *("runtime/backends/test_backend_contract.py", "runtime/backends/test_tensorrt_runtime.py"),
 )
 
 
@@ -117,7 +117,7 @@ def test_the_runtime_on_the_older_libraries_of_jetpack_6(wheel, tiny_onnx, tmp_p
     pip = tmp_path / "venv/bin/pip", "install", "--quiet", "--no-compile"
     run(*pip, *locked, "opencv-python-headless==4.8.*", *tools)
     check_conversions(install_and_use(found[0], tmp_path, "--no-deps", wheel))
-    tests = [f"tests/test_{name}.py" for name in RUNTIME_TESTS]
+    tests = [f"tests/{name}" for name in RUNTIME_TESTS]
     options = (
         "-q",
         "-p",

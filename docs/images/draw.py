@@ -17,13 +17,13 @@ _FAILURES_PX = ((95, 130), (195, 410), (80, 310))
 _CROP_HEIGHT_PX, _CROP_WIDTH_PX, _ZOOM, _GUTTER_PX = 110, 150, 2, 3
 
 
-def draw_failures(result: DepthResult, truth_px: FloatMap) -> Image:
+def draw_failures(result: DepthResult, gt_disparity_px: FloatMap) -> Image:
     """A row for each failure: the view, the truth, the estimate and its confidence."""
     assert result.confidence is not None
-    known, range_px = np.isfinite(truth_px), colour_range_px(result.disparity_px)
+    known, range_px = np.isfinite(gt_disparity_px), colour_range_px(result.disparity_px)
     maps = [
         result.left,
-        colourise(np.where(known, truth_px, 0), range_px) * known[..., None],
+        colourise(np.where(known, gt_disparity_px, 0), range_px) * known[..., None],
         colourise(result.disparity_px, range_px),
         np.dstack([cv2.convertScaleAbs(result.confidence, alpha=255)] * 3),
     ]

@@ -33,7 +33,7 @@ from edgestereo.cli.options import PATH, SIZE, FiniteRange, choice, json_option,
 from edgestereo.cli.terminal import print_json, print_table, printable, say
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Size
-from edgestereo.formats.files import check_writable, write_whole
+from edgestereo.formats.files import check_writable, write_atomically
 from edgestereo.runtime.backends.base import Precision
 from edgestereo.runtime.backends.choice import BACKENDS
 from edgestereo.runtime.batch import refuse_to_overwrite
@@ -150,7 +150,7 @@ def command(
     if not any(row.figures for row in asked):
         raise InputError("No model could be run. Mend one of the reasons given with the results.")
     if output:
-        write_whole({output: results.model_dump_json(indent=1).encode() + b"\n"})
+        write_atomically({output: results.model_dump_json(indent=1).encode() + b"\n"})
         log.info("Wrote %s", output)
     _check([results], earlier, max_slowdown_percent)
 
@@ -178,7 +178,7 @@ def report(
     """Merge and compare the results of any machines."""
     sweeps = [read_results(path) for path in files]
     earlier = read_results(baseline) if baseline else None
-    write_whole({path: _render(sweeps, against, path) for path in outputs})
+    write_atomically({path: _render(sweeps, against, path) for path in outputs})
     for path in outputs:
         log.info("Wrote %s", path)
     if as_json:

@@ -9,12 +9,12 @@ from edgestereo.cli.options import PATH, SIZE, FiniteRange, choice, json_option
 from edgestereo.cli.terminal import print_json, progress_bars, say
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Size
-from edgestereo.formats.files import check_writable, write_whole
+from edgestereo.formats.files import check_writable, write_atomically
 from edgestereo.formats.pairs import find_pairs
 from edgestereo.geometry.calibrating import MAX_PAIRS, calibrate_rig
 from edgestereo.geometry.calibration.opencv import check_rig_suffix, encode_rig
+from edgestereo.geometry.camera_model import Lens
 from edgestereo.geometry.chessboard import check_board
-from edgestereo.geometry.optics import Lens
 
 
 @click.command("calibrate")
@@ -43,7 +43,7 @@ def command(
         rig, error_px, row_error_px, used, dropped = calibrate_rig(
             tracked, board, square_mm / 1000, lens
         )
-    write_whole({output: encode_rig(rig, output.suffix)})
+    write_atomically({output: encode_rig(rig, output.suffix)})
     if as_json:
         figures = {"baseline_m": rig.baseline_m, "focal_px": rig.focal_px, "size": rig.size}
         figures |= {"error_px": error_px, "row_error_px": row_error_px}

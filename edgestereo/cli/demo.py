@@ -12,11 +12,11 @@ import click
 
 from edgestereo.cli.options import PATH, describe_run, json_option, model_options
 from edgestereo.cli.terminal import build_progress, print_json, progress_bars, say
-from edgestereo.data.benchmarks import MIDDLEBURY
+from edgestereo.data.datasets.benchmarks import MIDDLEBURY
 from edgestereo.data.demo_pair import demo_pair
 from edgestereo.data.metrics import measure_errors
 from edgestereo.formats.arrays import size_of
-from edgestereo.formats.files import write_whole
+from edgestereo.formats.files import write_atomically
 from edgestereo.formats.images import encode_png
 from edgestereo.geometry.calibration.middlebury import encode_middlebury
 from edgestereo.runtime.estimator import DepthEstimator
@@ -52,7 +52,7 @@ def command(output: Path, as_json: bool, **options: Any) -> None:
         calibration: encode_middlebury(rig),
     }
     contents = plan.contents("demo", result) | inputs
-    write_whole(contents)
+    write_atomically(contents)
     if as_json:
         figures = {"pair": description, "size": size_of(sample.left), "latency_ms": latency_ms}
         figures |= errors._asdict() | {"nearest_measurable_m": result.nearest_measurable_m}

@@ -15,10 +15,9 @@ from edgestereo.cli.options import (
     json_option,
     model_options,
     pop_filter,
-    pop_rig,
-    rig_options,
     view_options,
 )
+from edgestereo.cli.rig_options import pop_rig, rig_options
 from edgestereo.cli.terminal import BarsOnDemand, counted, print_json, say
 from edgestereo.formats.pairs import find_pairs, survey_pairs
 from edgestereo.runtime.batch import PairReport, process_pair, refuse_to_overwrite

@@ -11,9 +11,8 @@ from edgestereo.cli.options import (
     describe_run,
     json_option,
     model_options,
-    pop_rig,
-    rig_options,
 )
+from edgestereo.cli.rig_options import pop_rig, rig_options
 from edgestereo.cli.terminal import (
     build_progress,
     counted,
@@ -22,7 +21,7 @@ from edgestereo.cli.terminal import (
     progress_bars,
     say,
 )
-from edgestereo.data.benchmarks import Benchmark, find_benchmarks
+from edgestereo.data.datasets.benchmarks import Benchmark, find_benchmarks
 from edgestereo.data.metrics import CONFIDENT_SHARE, EDGE_REACH_PX
 from edgestereo.evaluation.scoring import (
     Scores,

@@ -8,13 +8,13 @@ import click
 from edgestereo.cli.options import PATH, SIZE, FiniteRange, choice, iters_option, json_option
 from edgestereo.cli.terminal import build_progress, print_json, progress_bars, say
 from edgestereo.export.conversion import ExportOptions
-from edgestereo.export.opening import open_model
-from edgestereo.formats.card import GraphPrecision
+from edgestereo.export.job import EngineOptions, Expectation, export_model
 from edgestereo.formats.files import check_writable
+from edgestereo.models.card import GraphPrecision
+from edgestereo.models.loading import load_model
 from edgestereo.network.raft_options import RaftOptions
 from edgestereo.network.spec import Norm
 from edgestereo.runtime.batch import refuse_to_overwrite
-from edgestereo.runtime.exporting import EngineOptions, Expectation, export_model
 
 
 @click.command("export")
@@ -59,7 +59,7 @@ def command(source: str, output: Path, as_json: bool, **given: Any) -> None:
     """
     expectation = given["expect"] and Expectation(*given["expect"])
     raft = RaftOptions(given["slow_fast"], given["context_norm"], given["corr_radius"])
-    model = open_model(source, given["iters"], raft)
+    model = load_model(source, given["iters"], raft)
     refuse_to_overwrite([model.path], [output])
     check_writable(output)
     options = ExportOptions(

@@ -17,10 +17,9 @@ from edgestereo.cli.options import (
     json_option,
     model_options,
     pop_filter,
-    pop_rig,
-    rig_options,
     view_options,
 )
+from edgestereo.cli.rig_options import pop_rig, rig_options
 from edgestereo.cli.terminal import logged_build_progress, print_json, say
 from edgestereo.cli.watching import (
     Watcher,

@@ -20,7 +20,7 @@ from edgestereo.cli.terminal import (
     say,
 )
 from edgestereo.errors import InputError
-from edgestereo.formats.files import write_whole
+from edgestereo.formats.files import write_atomically
 from edgestereo.formats.images import encode_png, read_views
 from edgestereo.formats.pairs import find_pairs
 from edgestereo.formats.pixels import to_rgb_pair
@@ -150,7 +150,7 @@ def query(
         matches = places.query(left, right, count, **limits)
     if sheet:
         view = to_rgb_pair(*read_views(left, right))[0]
-        write_whole({sheet: encode_png(draw_sheet(view, str(left), matches))})
+        write_atomically({sheet: encode_png(draw_sheet(view, str(left), matches))})
     if as_json:
         rows = [{k: v for k, v in vars(each).items() if k != "thumbnail"} for each in matches]
         print_json({"model": places.card.name, "matches": rows})

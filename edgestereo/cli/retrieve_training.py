@@ -15,7 +15,7 @@ from edgestereo.cli.training_options import (
     workers_option,
 )
 from edgestereo.errors import InputError, needs_extra
-from edgestereo.formats.files import check_writable, write_whole
+from edgestereo.formats.files import check_writable, write_atomically
 from edgestereo.network.descriptor_spec import Backbone, Method
 
 _data_option = click.option(
@@ -39,17 +39,17 @@ def train(source: str, output: Path, data: Path | None, threads: int | None, **g
     RECIPE is a TOML file, paper or small. Repeat the command to resume a run that stopped.
     """
     prepare_process("Training", threads)
-    from edgestereo.network.checkpoint import DescriberCheckpoint
-    from edgestereo.retrieval.lesson import RetrievalLesson
+    from edgestereo.network.checkpoint import RetrievalCheckpoint
     from edgestereo.retrieval.recipe import load_recipe
+    from edgestereo.retrieval.task import RetrievalTask
     from edgestereo.training.resuming import stored_model
 
     running = {key: given.pop(key) for key in ("device", "workers", "as_json")}
     recipe = load_recipe(source, **given)
     stored = stored_model(output)
-    stereo = stored.network.stereo if isinstance(stored, DescriberCheckpoint) else None
-    lesson = RetrievalLesson(recipe, data or Path(source).parent, stereo)
-    run_lesson(lesson, recipe, output, **running)
+    stereo = stored.network.stereo if isinstance(stored, RetrievalCheckpoint) else None
+    task = RetrievalTask(recipe, data or Path(source).parent, stereo)
+    run_lesson(task, recipe, output, **running)
 
 
 @click.command("eval")
@@ -98,7 +98,7 @@ def evaluate(
     with progress_bars() as bars:
         results = evaluation.evaluate(recipe, data or Path(source).parent, methods, bars.track)
     if output:
-        write_whole({output: evaluation.draw_curves(results, output.suffix[1:].lower())})
+        write_atomically({output: evaluation.draw_curves(results, output.suffix[1:].lower())})
     if as_json:
         splits = {
             s: {n: each._asdict() for n, each in found.items()} for s, found in results.items()

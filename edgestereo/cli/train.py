@@ -13,7 +13,7 @@ from edgestereo.cli.training_options import (
     run_lesson,
     workers_option,
 )
-from edgestereo.export.opening import open_model
+from edgestereo.models.loading import load_model
 
 
 @click.command("train")
@@ -50,12 +50,12 @@ def command(
     from edgestereo.network.checkpoint import Checkpoint
     from edgestereo.training.recipe import first_weights
     from edgestereo.training.resuming import recipe_for_run, stored_model
-    from edgestereo.training.stereo import StereoLesson
+    from edgestereo.training.stereo import StereoTask
 
     overrides["validation_data"] = validation_data and str(validation_data.absolute())
     recipe = recipe_for_run(source, output, **overrides)
     if not isinstance(first := stored_model(output), Checkpoint):
         start_from = start_from or first_weights(recipe, source)
-        first = open_model(start_from).checkpoint() if start_from else None
-    lesson = StereoLesson(recipe, start_from=first, data=data or Path(source).parent)
-    run_lesson(lesson, recipe, output, device, workers, as_json)
+        first = load_model(start_from).checkpoint() if start_from else None
+    task = StereoTask(recipe, start_from=first, data=data or Path(source).parent)
+    run_lesson(task, recipe, output, device, workers, as_json)

@@ -16,9 +16,9 @@ from edgestereo.errors import needs_extra
 from edgestereo.runtime.backends.base import Precision
 
 if TYPE_CHECKING:
-    from edgestereo.training.lesson import Lesson
     from edgestereo.training.loop import Progress
     from edgestereo.training.recipe import RunRecipe
+    from edgestereo.training.task import TrainingTask
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ def training_progress(*, shown: bool = True) -> Iterator[Callable[["Progress"], 
 
 
 def run_lesson(
-    lesson: "Lesson",
+    task: "TrainingTask",
     recipe: "RunRecipe",
     output: Path,
     device: str,
@@ -102,7 +102,7 @@ def run_lesson(
     from edgestereo.training.run_folder import MODEL_NAME
 
     with training_progress(shown=is_first_rank()) as report:
-        state = train(lesson, recipe, output, device=device, workers=workers, report=report)
+        state = train(task, recipe, output, device=device, workers=workers, report=report)
     if is_first_rank() and as_json:
         figures = {"steps": state.steps, "seconds": state.seconds, "validations": state.validations}
         print_json({"checkpoint": output / MODEL_NAME, **figures})

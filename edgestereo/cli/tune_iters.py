@@ -14,9 +14,9 @@ from edgestereo.cli.training_options import (
     training_progress,
 )
 from edgestereo.errors import InputError, needs_extra
-from edgestereo.export.opening import open_model
+from edgestereo.models.bundled import BUNDLED_MODELS
+from edgestereo.models.loading import load_model
 from edgestereo.network.spec import MAX_ITERATIONS
-from edgestereo.weights import BUNDLED_MODELS
 
 
 @click.command("tune-iters")
@@ -56,7 +56,7 @@ def command(
         from edgestereo.search.short_runs import Budget, ShortRuns
         from edgestereo.training.recipe import find_architecture
 
-    model = open_model(start_from) if start_from else None
+    model = load_model(start_from) if start_from else None
     spec = find_architecture(architecture).architecture if architecture else model and model.spec
     if not spec:
         raise InputError("There is no network to tune. Give an architecture, or --start-from.")

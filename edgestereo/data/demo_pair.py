@@ -7,9 +7,15 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from edgestereo.data.rendering import LEFT_SHIFT, RIGHT_SHIFT, Plane, Surface, render_view
 from edgestereo.data.sample import StereoSample
-from edgestereo.data.textures import lit, smooth_noise
+from edgestereo.data.synthetic.flat.rendering import (
+    LEFT_SHIFT,
+    RIGHT_SHIFT,
+    Plane,
+    Surface,
+    render_view,
+)
+from edgestereo.data.synthetic.textures import lit, smooth_noise
 from edgestereo.formats.arrays import Array, Size, size_of
 from edgestereo.geometry.rig import Rig
 

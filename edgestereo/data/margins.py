@@ -12,12 +12,12 @@ _MAX_BLACK_PX, _MAX_PADDING_PX = 24, 16
 
 def with_margins(rng: Generator, sample: StereoSample) -> StereoSample:
     """Margins have no truth. They only must not mislead the pixels beside them."""
-    left, right, truth_px = sample.left, sample.right, sample.disparity_px
+    left, right, gt_disparity_px = sample.left, sample.right, sample.disparity_px
     masks = [sample.non_occluded, sample.no_distance]
     if rng.random() < _BLACK_CHANCE:
         seen_left, seen_right = (_seen(rng, size_of(left)) for _ in range(2))
         left, right = left * seen_left[..., None], right * seen_right[..., None]
-        truth_px = np.where(seen_left, truth_px, np.float32(np.nan))
+        gt_disparity_px = np.where(seen_left, gt_disparity_px, np.float32(np.nan))
         masks = [None if mask is None else mask & seen_left for mask in masks]
     if rng.random() < _PADDED_CHANCE:
         rows, columns = rng.integers(_MAX_PADDING_PX + 1, size=2).tolist()
@@ -29,9 +29,9 @@ def with_margins(rng: Generator, sample: StereoSample) -> StereoSample:
             return np.asarray(np.pad(inner, widths, **how))  # type: ignore[call-overload]
 
         left, right = padded(left, mode="edge"), padded(right, mode="edge")
-        truth_px = padded(truth_px, constant_values=np.nan)
+        gt_disparity_px = padded(gt_disparity_px, constant_values=np.nan)
         masks = [None if mask is None else padded(mask) for mask in masks]
-    return StereoSample(left, right, truth_px, *masks)
+    return StereoSample(left, right, gt_disparity_px, *masks)
 
 
 def _seen(rng: Generator, size: Size) -> Mask:

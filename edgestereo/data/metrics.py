@@ -21,19 +21,22 @@ class Errors(NamedTuple):
 
 
 def measure_errors(
-    estimate_px: FloatMap, truth_px: FloatMap, bad_px: float, region: Mask | None = None
+    estimate_px: FloatMap, gt_disparity_px: FloatMap, bad_px: float, region: Mask | None = None
 ) -> Errors | None:
     """Over the pixels of `region` whose truth is known; None if there are none."""
-    scored = np.isfinite(truth_px) if region is None else np.isfinite(truth_px) & region
+    scored = (
+        np.isfinite(gt_disparity_px) if region is None else np.isfinite(gt_disparity_px) & region
+    )
     if not scored.any():
         return None
-    truth_px = truth_px[scored].astype(np.float64)
-    error_px = np.abs(estimate_px[scored] - truth_px)
+    gt_disparity_px = gt_disparity_px[scored].astype(np.float64)
+    error_px = np.abs(estimate_px[scored] - gt_disparity_px)
     # Counting the good pixels keeps a NaN estimate from passing as one.
     return Errors(
         epe_px=float(error_px.mean()),
         bad_percent=100 * float(1 - (error_px <= bad_px).mean()),
-        d1_percent=100 * float(1 - (error_px <= np.maximum(_D1_PX, _D1_SHARE * truth_px)).mean()),
+        d1_percent=100
+        * float(1 - (error_px <= np.maximum(_D1_PX, _D1_SHARE * gt_disparity_px)).mean()),
     )
 
 
@@ -43,20 +46,20 @@ def mean_errors(per_image: Sequence[Errors | None]) -> Errors | None:
     return Errors(*np.mean(known, axis=0).tolist()) if known else None
 
 
-def near_depth_edges(truth_px: FloatMap) -> Mask:
+def near_depth_edges(gt_disparity_px: FloatMap) -> Mask:
     """Pixels with another surface's truth within reach, which needs no dense truth."""
-    known = np.isfinite(truth_px)
+    known = np.isfinite(gt_disparity_px)
     steps = np.arange(-EDGE_REACH_PX, EDGE_REACH_PX + 1)
     disc = (np.hypot(steps, steps[:, None]) <= EDGE_REACH_PX).astype(np.uint8)
-    nearest_px = cv2.dilate(np.where(known, truth_px, -np.inf), disc)
-    farthest_px = cv2.erode(np.where(known, truth_px, np.inf), disc)
-    own_px = np.where(known, truth_px, np.nan)
+    nearest_px = cv2.dilate(np.where(known, gt_disparity_px, -np.inf), disc)
+    farthest_px = cv2.erode(np.where(known, gt_disparity_px, np.inf), disc)
+    own_px = np.where(known, gt_disparity_px, np.nan)
     return np.asarray(np.maximum(nearest_px - own_px, own_px - farthest_px) > _EDGE_GAP_PX)
 
 
-def most_confident(confidence: FloatMap, truth_px: FloatMap) -> Mask:
+def most_confident(confidence: FloatMap, gt_disparity_px: FloatMap) -> Mask:
     """Among the pixels with truth."""
-    known = np.isfinite(truth_px)
+    known = np.isfinite(gt_disparity_px)
     if not known.any():
         return known
     return np.asarray(known & (confidence >= np.quantile(confidence[known], 1 - CONFIDENT_SHARE)))

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.random import Generator
 
 from edgestereo.data.augmentation import augment
-from edgestereo.data.camera_effects import with_fixed_marks
+from edgestereo.data.datasets.training_sets import TrainingSet
 from edgestereo.data.margins import with_margins
 from edgestereo.data.sample import StereoSample
-from edgestereo.data.scenes import ProceduralScenes
+from edgestereo.data.synthetic.camera_effects import with_fixed_marks
+from edgestereo.data.synthetic.flat.scenes import ProceduralScenes
 from edgestereo.data.synthetic.replay import RenderedScenes
-from edgestereo.data.training_sets import TrainingSet
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Size
 

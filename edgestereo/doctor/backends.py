@@ -2,13 +2,14 @@
 
 from edgestereo.errors import BackendError, EdgeStereoError
 from edgestereo.export.engine import BuildProgress
-from edgestereo.export.opening import open_model
 from edgestereo.export.parity import measure_gap
 from edgestereo.export.rewriting import reference_runner
 from edgestereo.export.samples import parity_samples
 from edgestereo.formats.arrays import Size
 from edgestereo.formats.records import Record
-from edgestereo.runtime.backends.base import Backend, Job
+from edgestereo.models.loading import load_model
+from edgestereo.runtime.backends.base import Backend
+from edgestereo.runtime.session import Session
 
 _MODEL, _SIZE, _PAIRS = "zero-rt", Size(320, 160), 2
 
@@ -41,11 +42,8 @@ def examine_backend(
 
 
 def _checked_gap_px(kind: type[Backend], progress: BuildProgress | None) -> float:
-    model, precision = open_model(_MODEL), kind.default_precision()
-    backend = kind(Job(model, _SIZE, precision, progress=progress))
-    try:
-        gap = measure_gap(backend.run, reference_runner(model), parity_samples(_SIZE, _PAIRS))
-    finally:
-        backend.close()
+    model, precision = load_model(_MODEL), kind.default_precision()
+    with Session(model, kind.name, precision, progress=progress) as session:
+        gap = measure_gap(session.run, reference_runner(model), parity_samples(_SIZE, _PAIRS))
     mean_px, *_ = gap.check(model.tolerance(precision), f"{_MODEL} in {precision}")
     return mean_px

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edgestereo.data.benchmarks import Benchmark, Scene
+from edgestereo.data.datasets.benchmarks import Benchmark, Scene
 from edgestereo.data.metrics import (
     Errors,
     mean_errors,
@@ -72,14 +72,14 @@ def score_scenes(
     scores = []
     for scene in benchmark.scenes:
         sample = scene.read()
-        (disparity_px, confidence), truth_px = method(sample, scene), sample.disparity_px
+        (disparity_px, confidence), gt_disparity_px = method(sample, scene), sample.disparity_px
         regions = (
-            np.isfinite(truth_px) if benchmark.has_occluded_truth else None,
+            np.isfinite(gt_disparity_px) if benchmark.has_occluded_truth else None,
             sample.non_occluded,
-            near_depth_edges(truth_px),
-            None if confidence is None else most_confident(confidence, truth_px),
+            near_depth_edges(gt_disparity_px),
+            None if confidence is None else most_confident(confidence, gt_disparity_px),
         )
-        measure = partial(measure_errors, disparity_px, truth_px, benchmark.protocol.bad_px)
+        measure = partial(measure_errors, disparity_px, gt_disparity_px, benchmark.protocol.bad_px)
         scores.append(Scores(*(None if each is None else measure(each) for each in regions)))
         scene_done()
     return scores

@@ -13,7 +13,7 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from edgestereo.errors import OutputError
-from edgestereo.formats.files import write_whole
+from edgestereo.formats.files import write_atomically
 from edgestereo.version import VERSION
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class CacheEntry:
 
     def write(self, content: bytes) -> None:
         try:
-            write_whole({self.path: self._digest(content) + content})
+            write_atomically({self.path: self._digest(content) + content})
         except OutputError:
             log.warning(
                 "Cannot write in %s, so the next start will repeat this work. "

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from edgestereo.errors import EdgeStereoError, InputError, OutputError
 
+MAX_MODEL_MB = 2000
 _UNFINISHED_SUFFIX = ".unfinished"
 
 
@@ -39,7 +40,7 @@ def decode_text(content: bytes, path: Path, error: type[EdgeStereoError] = Input
         raise error(f"{path} is not UTF-8 text. Check the path, or save it as UTF-8.") from cause
 
 
-def write_whole(contents: Mapping[Path, bytes]) -> None:
+def write_atomically(contents: Mapping[Path, bytes]) -> None:
     """No file takes its name until all of them are on the disk."""
     staged: dict[Path, Path] = {}
     try:

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from edgestereo.errors import InputError, OutputError
 from edgestereo.formats.arrays import Size
-from edgestereo.formats.files import check_writable, read_text, remove_unfinished, write_whole
+from edgestereo.formats.files import check_writable, read_text, remove_unfinished, write_atomically
 from edgestereo.formats.pairs import list_folder
 from edgestereo.formats.records import Record, parse_stored
 
@@ -78,7 +78,7 @@ class Recording:
         files = {card_path: card.model_dump_json(indent=1, exclude_none=True).encode()}
         files |= {self.folder / TIMESTAMPS_NAME: _HEADINGS} | ({rig_path: rig} if rig else {})
         files = {path: content for path, content in files.items() if not path.exists()}
-        write_whole(files)
+        write_atomically(files)
         self._card, self._bytes = card, self._bytes + sum(map(len, files.values()))
 
     def add(self, timestamp_ns: int, pngs: Mapping[str, bytes]) -> None:
@@ -89,7 +89,7 @@ class Recording:
         total = self._bytes + len(line) + sum(map(len, files.values()))
         if self._max_mb is not None and total > self._max_mb * 1e6:
             raise RecordingFullError(f"{self.folder} has reached its cap of {self._max_mb:g} MB.")
-        write_whole(files)
+        write_atomically(files)
         try:
             self._append(line)
         except OSError as cause:

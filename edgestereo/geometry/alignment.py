@@ -5,7 +5,7 @@ import numpy as np
 
 from edgestereo.formats.arrays import Array, Image, size_of
 from edgestereo.formats.pixels import to_grey
-from edgestereo.geometry.levelling import row_offset_px
+from edgestereo.geometry.vertical_alignment import row_offset_px
 
 _WIDTH_PX, _ALIGNED_SHARE = 640, 0.2
 _MIN_MATCHES, _MAX_DISTANCE_RATIO = 20, 0.7

@@ -12,9 +12,9 @@ from edgestereo.errors import CalibrationError, InputError
 from edgestereo.formats.arrays import Array, Size, size_of
 from edgestereo.formats.pairs import PairFiles
 from edgestereo.formats.pixels import to_rgb_pair
+from edgestereo.geometry.camera_model import CameraModel, Lens, as_numbers
 from edgestereo.geometry.cameras import Camera, pose_of, rig_from_cameras
 from edgestereo.geometry.chessboard import BoardViews, board_points, find_board
-from edgestereo.geometry.optics import Lens, Optics, as_numbers
 from edgestereo.geometry.rig import Rig, warn_of_units
 
 log = logging.getLogger(__name__)
@@ -135,13 +135,13 @@ def _pinhole_flags(count: int) -> int:
     return cv2.CALIB_FIX_K3 if count < _PAIRS_FOR_K3 else 0
 
 
-def _fit_lens(corners: list[Array], points: Array, size: Size, lens: Lens) -> Optics:
+def _fit_lens(corners: list[Array], points: Array, size: Size, lens: Lens) -> CameraModel:
     count, flags = len(corners), _pinhole_flags(len(corners))
     found = cv2.calibrateCamera(
         [points] * count, corners, size, np.eye(3), np.zeros(5), flags=flags
     )
     if lens == "pinhole":
-        return Optics(as_numbers(found[1]), as_numbers(found[2]))
+        return CameraModel(as_numbers(found[1]), as_numbers(found[2]))
     kinds = cv2.fisheye
     flags = kinds.CALIB_RECOMPUTE_EXTRINSIC | kinds.CALIB_FIX_SKEW | kinds.CALIB_FIX_K4
     flags |= kinds.CALIB_FIX_K3 * (count < _PAIRS_FOR_K3)
@@ -156,12 +156,12 @@ def _fit_lens(corners: list[Array], points: Array, size: Size, lens: Lens) -> Op
     if not fits:
         raise CalibrationError(_DIVERGED)
     _, matrix, distortion, *_ = min(fits, key=lambda fit: np.nan_to_num(fit[0], nan=np.inf))
-    return Optics(as_numbers(matrix), as_numbers(distortion), lens)
+    return CameraModel(as_numbers(matrix), as_numbers(distortion), lens)
 
 
 def _fit_pair(
-    optics: list[Optics], sides: list[list[Array]], points: Array, size: Size
-) -> tuple[list[Optics], Array]:
+    optics: list[CameraModel], sides: list[list[Array]], points: Array, size: Size
+) -> tuple[list[CameraModel], Array]:
     """The right camera's pose. Pinhole lenses are refined with it; fisheye ones are held."""
     count, held = len(sides[0]), optics[0].lens == "fisheye"
     given: list[Any] = [*sides]
@@ -175,7 +175,7 @@ def _fit_pair(
         ]
         given, flags = [*given, *_PLAIN, *_PLAIN], cv2.CALIB_FIX_INTRINSIC
     found = cv2.stereoCalibrate([points] * count, *given, size, flags=flags)  # type: ignore[call-overload]
-    refined = [Optics(as_numbers(found[i]), as_numbers(found[i + 1])) for i in (1, 3)]
+    refined = [CameraModel(as_numbers(found[i]), as_numbers(found[i + 1])) for i in (1, 3)]
     return optics if held else refined, pose_of(found[5], found[6])
 
 

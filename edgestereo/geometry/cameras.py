@@ -10,7 +10,7 @@ import numpy as np
 
 from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array, Size
-from edgestereo.geometry.optics import Optics, as_numbers
+from edgestereo.geometry.camera_model import CameraModel, as_numbers
 from edgestereo.geometry.rig import Rig
 
 Cameras = str | Sequence[int | str]
@@ -24,7 +24,7 @@ _SOUND_RADIUS_SHARE = 0.7
 
 @dataclass(frozen=True, eq=False)
 class Camera:
-    optics: Optics
+    optics: CameraModel
     pose: Array = field(default_factory=lambda: np.eye(4))  # from a shared frame to this camera's
     size: Size | None = None
     # Where the file chose the rectification: its camera matrix, and `optics.rotation`.
@@ -47,7 +47,7 @@ def checked_pose(pose: Array) -> Array:
     return pose
 
 
-def projected_camera(optics: Optics, projection: Array, size: Size | None) -> Camera:
+def projected_camera(optics: CameraModel, projection: Array, size: Size | None) -> Camera:
     """From a rectifying rotation and a projection matrix, which holds the baseline."""
     matrix = projection.reshape(3, 4)[:, :3]
     if min(matrix[0, 0], matrix[1, 1]) <= 0:

@@ -8,7 +8,7 @@ import numpy as np
 
 from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array, Size
-from edgestereo.geometry.optics import Optics
+from edgestereo.geometry.camera_model import CameraModel
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Rig:
     centre_px: tuple[float, float] | None = None
     focal_y_px: float | None = None
     size: Size | None = None
-    optics: tuple[Optics, Optics] | None = field(default=None, repr=False)
+    optics: tuple[CameraModel, CameraModel] | None = field(default=None, repr=False)
     other_modes: tuple["Rig", ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
@@ -107,6 +107,15 @@ class Rig:
         return replace(
             self, optics=None, other_modes=tuple(m.rectified() for m in self.other_modes)
         )
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether the rig's views must be rectified before they are matched."""
+        return self.optics is not None
+
+    def for_rectified_input(self) -> "Rig":
+        """Return the rig of views that another program has rectified with this calibration."""
+        return self.rectified()
 
     def matrix(self, side: int = 0) -> Array:
         """The rectified camera matrix of the left (0) or the right view (1)."""

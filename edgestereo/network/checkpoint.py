@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from edgestereo.errors import ModelError
-from edgestereo.formats.card import MAX_MODEL_MB
 from edgestereo.formats.checksum import Checksum, checksum_of
-from edgestereo.formats.files import read_file, write_whole
+from edgestereo.formats.files import MAX_MODEL_MB, read_file, write_atomically
 from edgestereo.formats.records import Record
 from edgestereo.network.checkpoint_file import (
     METADATA_KEY,
@@ -22,7 +21,7 @@ from edgestereo.network.checkpoint_file import (
     misfit_error,
     not_finite_error,
 )
-from edgestereo.network.describer import Describer
+from edgestereo.network.descriptor_extractor import DescriptorExtractor
 from edgestereo.network.descriptor_spec import DescriptorSpec
 from edgestereo.network.model import StereoNetwork
 
@@ -38,12 +37,12 @@ class Checkpoint(NamedTuple):
         return StoredCheckpoint(self.network.spec, state, self.training)
 
 
-class DescriberCheckpoint(NamedTuple):
-    network: Describer
+class RetrievalCheckpoint(NamedTuple):
+    network: DescriptorExtractor
     training: tuple[TrainingStage, ...] = ()
 
 
-def encode_checkpoint(checkpoint: Checkpoint | DescriberCheckpoint) -> bytes:
+def encode_checkpoint(checkpoint: Checkpoint | RetrievalCheckpoint) -> bytes:
     network, training = checkpoint
     tensors = {name: each.cpu().contiguous() for name, each in network.state_dict().items()}
     metadata = CheckpointMetadata(
@@ -52,8 +51,8 @@ def encode_checkpoint(checkpoint: Checkpoint | DescriberCheckpoint) -> bytes:
     return safetensors.torch.save(tensors, {METADATA_KEY: metadata.model_dump_json()})
 
 
-def save_checkpoint(path: Path, checkpoint: Checkpoint | DescriberCheckpoint) -> None:
-    write_whole({path: encode_checkpoint(checkpoint)})
+def save_checkpoint(path: Path, checkpoint: Checkpoint | RetrievalCheckpoint) -> None:
+    write_atomically({path: encode_checkpoint(checkpoint)})
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> Checksum:
@@ -61,16 +60,18 @@ def _checksum(tensors: Mapping[str, Tensor]) -> Checksum:
     return checksum_of(as_bytes)
 
 
-def build_checkpoint(stored: StoredCheckpoint, path: Path) -> Checkpoint | DescriberCheckpoint:
+def build_checkpoint(stored: StoredCheckpoint, path: Path) -> Checkpoint | RetrievalCheckpoint:
     """The network comes back on the CPU, in evaluation mode. `path` is for the messages."""
     spec, state, training = stored
     tensors = {name: torch.from_numpy(each) for name, each in state.items()}
     if isinstance(spec, DescriptorSpec):
-        return DescriberCheckpoint(build_network(Describer, spec, tensors, path), training)
+        return RetrievalCheckpoint(
+            build_network(DescriptorExtractor, spec, tensors, path), training
+        )
     return Checkpoint(build_network(StereoNetwork, spec, tensors, path), training)
 
 
-def load_any_checkpoint(path: Path) -> Checkpoint | DescriberCheckpoint:
+def load_any_checkpoint(path: Path) -> Checkpoint | RetrievalCheckpoint:
     stored = decode_checkpoint(read_file(path, MAX_MODEL_MB, ModelError), path)
     return build_checkpoint(stored, path)
 

@@ -18,7 +18,7 @@ from edgestereo.network.stage import Stage, StageResult
 from edgestereo.network.volume import MatchLogits
 
 
-class Trace(NamedTuple):
+class TrainingOutputs(NamedTuple):
     """Everything that training supervises. Maps are (B, 1, h, w), each at its own stride."""
 
     estimates_px: list[Tensor]  # in order; the last is the output, at full size
@@ -79,7 +79,7 @@ class StereoNetwork(nn.Module):
         iterations: int | Sequence[int] | None = None,
         *,
         upsample_each: bool = False,
-    ) -> Trace:
+    ) -> TrainingOutputs:
         """Run on the output of `stack_views`, whose sides must be multiples of 32."""
         features, shared = self.features(views)
         context = self.context(views, shared)
@@ -92,7 +92,7 @@ class StereoNetwork(nn.Module):
             estimates_px += result.estimates_px
             results.append(result)
         confidence_logits = self.confidence(results, views) if self.confidence else None
-        return Trace(estimates_px, matches.logits, confidence_logits)
+        return TrainingOutputs(estimates_px, matches.logits, confidence_logits)
 
     def forward(self, left: Tensor, right: Tensor) -> tuple[Tensor, ...]:
         """(B, H, W, 3) uint8 RGB of any size -> (B, H, W) float32 maps, as in `output_names`."""

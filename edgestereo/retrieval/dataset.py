@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from edgestereo.data.clips import CLIP_FRAMES, ProceduralClips
+from edgestereo.data.datasets.training_sets import OwnPairs, SceneFlow
 from edgestereo.data.sample import StereoSample
-from edgestereo.data.training_sets import OwnPairs, SceneFlow
+from edgestereo.data.synthetic.flat.clips import CLIP_FRAMES, ProceduralClips
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Array, FloatMap, Image, Size, size_of
 from edgestereo.formats.pairs import PairFiles, find_pairs, list_folder

@@ -1,17 +1,15 @@
 """Describing pairs on any back end, and the distance between descriptors."""
 
-import threading
+from functools import cache
 
 import cv2
 import numpy as np
 
-from edgestereo.errors import ModelError
 from edgestereo.export.engine import BuildProgress
-from edgestereo.export.models import Model
 from edgestereo.export.samples import as_inputs
 from edgestereo.formats.arrays import Array, Image, Size, size_of
-from edgestereo.runtime.backends.base import Backend, Job
-from edgestereo.runtime.backends.choice import choose_backend
+from edgestereo.models.base import Model
+from edgestereo.runtime.session import Session
 
 
 def stretched(view: Array, size: Size) -> Array:
@@ -33,32 +31,20 @@ def distances(queries: Array, stored: Array, parts: int) -> Array:
     return total
 
 
-class PairDescriber:
+class PairDescriptorExtractor:
     """The network is loaded by the first pair. Any thread may call."""
 
     def __init__(
         self, model: Model, backend: str, precision: str | None, progress: BuildProgress | None
     ) -> None:
-        self._model, self._size = model, model.descriptor_spec.size
-        self._wishes, self._progress = (backend, precision), progress
-        self._backend: Backend | None = None
-        self._lock = threading.Lock()
+        self._size = model.descriptor_spec.size
+        self._open = cache(lambda: Session(model, backend, precision, progress=progress))
 
     def __call__(self, left: Image, right: Image) -> Array:
         inputs = as_inputs(*(np.ascontiguousarray(stretched(v, self._size)) for v in (left, right)))
-        with self._lock:
-            if self._backend is None:
-                kind, precision = choose_backend(self._model, *self._wishes)
-                self._backend = kind(
-                    Job(self._model, self._size, precision, progress=self._progress)
-                )
-            descriptor: Array = self._backend.run(inputs)["descriptor"][0].copy()
-        if not np.isfinite(descriptor).all():
-            raise ModelError(f"{self._model.name} gave values that are not finite. Use fp32.")
+        descriptor: Array = self._open().run(inputs)["descriptor"][0]
         return descriptor
 
     def close(self) -> None:
-        with self._lock:
-            backend, self._backend = self._backend, None
-            if backend:
-                backend.close()
+        if self._open.cache_info().currsize:
+            self._open().close()

@@ -12,19 +12,19 @@ from torch import Tensor
 
 from edgestereo.data.sample import StereoSample
 from edgestereo.errors import InputError, ModelError
-from edgestereo.export.opening import open_model
-from edgestereo.export.torch_models import DescriberModel
 from edgestereo.formats.arrays import Array
 from edgestereo.formats.figures import drawing
-from edgestereo.network.describer import Describer
+from edgestereo.models.loading import load_model
+from edgestereo.models.pretrained import bundled_stereo, initial_extractor
+from edgestereo.models.torch_models import RetrievalModel
+from edgestereo.network.descriptor_extractor import DescriptorExtractor
 from edgestereo.network.descriptor_spec import PRETRAINED
-from edgestereo.network.pretrained import bundled_stereo, start_describer
 from edgestereo.retrieval.baselines import crow, wavelet_distances, wavelet_statistics
 from edgestereo.retrieval.dataset import ClipSet, resized
 from edgestereo.retrieval.descriptors import distances
-from edgestereo.retrieval.lesson import match
 from edgestereo.retrieval.recipe import RetrievalRecipe
 from edgestereo.retrieval.scores import RECALLS, RetrievalScores, score_retrieval
+from edgestereo.retrieval.task import match
 
 log = logging.getLogger(__name__)
 
@@ -41,18 +41,18 @@ class Method(NamedTuple):
     distances: Callable[[Array, Array], Array]
 
 
-def _tensors(network: Describer, samples: Sequence[StereoSample]) -> list[Tensor]:
+def _tensors(network: DescriptorExtractor, samples: Sequence[StereoSample]) -> list[Tensor]:
     fitted = [resized(each, network.spec.size) for each in samples]
     columns = zip(*((each.left, each.right, each.disparity_px) for each in fitted), strict=True)
     return [torch.from_numpy(np.stack(each)).to(network.mean.device) for each in columns]
 
 
-def _learned(network: Describer, samples: Sequence[StereoSample]) -> Array:
+def _learned(network: DescriptorExtractor, samples: Sequence[StereoSample]) -> Array:
     descriptors: Array = network(*_tensors(network, samples))[0].cpu().numpy()
     return descriptors
 
 
-def _crow(network: Describer, samples: Sequence[StereoSample]) -> Array:
+def _crow(network: DescriptorExtractor, samples: Sequence[StereoSample]) -> Array:
     """The two views' maps are joined before they are weighted."""
     maps = torch.cat(network.view_maps(*_tensors(network, samples)[:2]).chunk(2), 1)
     return np.array([crow(each) for each in maps.cpu().numpy()])
@@ -63,11 +63,11 @@ def open_method(name: str, recipe: RetrievalRecipe, device: torch.device) -> Met
     if name == "wavelet":
         return Method(lambda some: np.array(list(map(wavelet_statistics, some))), wavelet_distances)
     if name == "crow":
-        network = start_describer(recipe.spec.model_copy(update={"method": "lr"}))
+        network = initial_extractor(recipe.spec.model_copy(update={"method": "lr"}))
         return Method(partial(_crow, network.to(device)), partial(distances, parts=1))
     if name in PRETRAINED:
-        network = start_describer(PRETRAINED[name].model_copy(update={"size": recipe.size}))
-    elif isinstance(model := open_model(name), DescriberModel):
+        network = initial_extractor(PRETRAINED[name].model_copy(update={"size": recipe.size}))
+    elif isinstance(model := load_model(name), RetrievalModel):
         network = model.source.network
     else:
         raise ModelError(f"{name} is no retrieval checkpoint. Give one from `retrieve train`.")

@@ -19,18 +19,18 @@ from filelock import FileLock
 
 from edgestereo.errors import InputError, ModelError
 from edgestereo.export.engine import BuildProgress
-from edgestereo.export.models import EngineModel, Model
-from edgestereo.export.opening import open_model
 from edgestereo.formats.arrays import Array, Image, Size, size_of
-from edgestereo.formats.card import ModelCard
-from edgestereo.formats.files import check_writable, read_text, write_whole
+from edgestereo.formats.files import check_writable, read_text, write_atomically
 from edgestereo.formats.images import read_views
-from edgestereo.formats.onnx_file import encode_onnx
 from edgestereo.formats.pairs import find_pairs, list_folder
 from edgestereo.formats.pixels import to_rgb_pair
 from edgestereo.formats.records import Record, parse_stored
+from edgestereo.models.base import EngineModel, Model
+from edgestereo.models.card import ModelCard
+from edgestereo.models.loading import load_model
+from edgestereo.models.onnx_file import encode_onnx
 from edgestereo.network.descriptor_spec import PRETRAINED
-from edgestereo.retrieval.descriptors import PairDescriber, stretched
+from edgestereo.retrieval.descriptors import PairDescriptorExtractor, stretched
 from edgestereo.retrieval.labels import Labels, file_timestamp_s
 from edgestereo.retrieval.store import Entry, Store, key_of
 
@@ -98,7 +98,7 @@ class PlaceIndex:
         # A later release may give the name other stereo weights.
         if model == self.card.name and model in PRETRAINED and own.exists():
             model = None
-        given = given or open_model(model or own)
+        given = given or load_model(model or own)
         spec = given.descriptor_spec
         if (given.card.source_sha256, given.card.size) != (self.card.source_sha256, self.card.size):
             raise ModelError(
@@ -106,7 +106,7 @@ class PlaceIndex:
                 "be compared with them. Leave the model out, or make another index."
             )
         self._store = Store(self.folder, spec.parts * spec.part_length, spec.parts)
-        self._describe = PairDescriber(given, backend, precision, progress)
+        self._describe = PairDescriptorExtractor(given, backend, precision, progress)
         self._writes = 0
 
     def _writing(self) -> FileLock:
@@ -121,7 +121,7 @@ class PlaceIndex:
             own if resumed else set()
         ):
             raise InputError(f"{self.folder} holds other files. Give a new folder for the index.")
-        model = open_model(source)
+        model = load_model(source)
         spec = model.descriptor_spec
         files = (
             {}
@@ -133,7 +133,7 @@ class PlaceIndex:
         with self._writing():
             if not (self.folder / _CARD_NAME).exists():
                 Store(self.folder, spec.parts * spec.part_length, spec.parts, create=True)
-                write_whole({self.folder / name: content for name, content in files.items()})
+                write_atomically({self.folder / name: content for name, content in files.items()})
         return model
 
     def __len__(self) -> int:

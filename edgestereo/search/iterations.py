@@ -13,7 +13,7 @@ from optuna.trial import FrozenTrial, TrialState
 from edgestereo.errors import InputError
 from edgestereo.formats.cache import scratch_cache
 from edgestereo.formats.figures import drawing
-from edgestereo.formats.files import write_whole
+from edgestereo.formats.files import write_atomically
 from edgestereo.formats.records import Record
 from edgestereo.formats.spreadsheet import encode_csv
 from edgestereo.network.architecture_file import ArchitectureFile
@@ -160,7 +160,7 @@ class IterationTuning:
             training_iterations=best.training,
             architecture=self.settings.architecture.with_iterations(best.in_use),
         )
-        write_whole(
+        write_atomically(
             {
                 folder / HISTORY_NAME: encode_csv(Tried._fields, rows).encode(),
                 folder / BEST_NAME: file.encode(),

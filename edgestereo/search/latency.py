@@ -2,31 +2,29 @@
 
 import time
 import timeit
-from contextlib import closing
 
 from edgestereo.errors import InputError
 from edgestereo.export.samples import scene_samples
-from edgestereo.export.torch_models import UntrainedModel
 from edgestereo.formats.arrays import Size
-from edgestereo.network.memory import check_memory
+from edgestereo.models.torch_models import UntrainedModel
 from edgestereo.network.padding import padded_size
 from edgestereo.network.spec import ArchitectureSpec
-from edgestereo.runtime.backends.base import Job
-from edgestereo.runtime.backends.choice import BACKENDS, choose_backend
+from edgestereo.runtime.backends.choice import BACKENDS
 from edgestereo.runtime.machine import describe_machine
+from edgestereo.runtime.session import Session
 from edgestereo.search.settings import Timing
 
 _MIN_RUNS, _MIN_SECONDS = 5, 0.25
 
 
 def plan_timing(spec: ArchitectureSpec, backend: str, precision: str | None, size: Size) -> Timing:
-    kind, chosen = choose_backend(UntrainedModel("a candidate", spec), backend, precision)
+    session = Session(UntrainedModel("a candidate", spec), backend, precision)
     is_open = {"backend": backend == "auto", "precision": backend == "auto" and not precision}
     return Timing(
-        backend=kind.name,
-        precision=chosen,
+        backend=session.backend.name,
+        precision=session.precision,
         size=size,
-        device=_device(kind.name),
+        device=_device(session.backend.name),
         left_open=frozenset(name for name in is_open if is_open[name]),
     )
 
@@ -48,13 +46,11 @@ def check_device(timing: Timing | None) -> None:
 def measure_latency_ms(spec: ArchitectureSpec, timing: Timing) -> float:
     """The fastest of several runs, since warming up and other programs only ever add time."""
     model, size = UntrainedModel("a candidate", spec, hasty=True), padded_size(timing.size)
-    check_memory(spec, size, model.name)
-    kind, precision = choose_backend(model, timing.backend, timing.precision)
     inputs = next(scene_samples(size, 1))
     seconds: list[float] = []
-    with closing(kind(Job(model, size, precision))) as backend:
-        backend.run(inputs)
+    with Session(model, timing.backend, timing.precision) as session:
+        session.run(inputs)
         deadline = time.perf_counter() + _MIN_SECONDS
         while len(seconds) < _MIN_RUNS or time.perf_counter() < deadline:
-            seconds.append(timeit.timeit(lambda: backend.run_network(inputs), number=1))
+            seconds.append(timeit.timeit(lambda: session.run_network(inputs), number=1))
     return round(1000 * min(seconds), 3)

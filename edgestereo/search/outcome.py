@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from edgestereo.formats.figures import drawing
-from edgestereo.formats.files import write_whole
+from edgestereo.formats.files import write_atomically
 from edgestereo.formats.spreadsheet import encode_csv
 from edgestereo.network.architecture_file import ArchitectureFile
 from edgestereo.search.proxies import Proxies
@@ -73,7 +73,7 @@ class Outcome:
             for each in self.candidates
         ]
         best = ArchitectureFile(found_by=self.summary(), architecture=spec_of(self.winner))
-        write_whole(
+        write_atomically(
             {
                 folder / HISTORY_NAME: encode_csv(_COLUMNS, rows).encode(),
                 folder / BEST_NAME: best.encode(),

@@ -10,7 +10,7 @@ from edgestereo.network.spec import ArchitectureSpec
 from edgestereo.training.loop import Progress, train
 from edgestereo.training.recipe import Recipe
 from edgestereo.training.run_folder import RunState
-from edgestereo.training.stereo import StereoLesson
+from edgestereo.training.stereo import StereoTask
 
 
 class Budget(Record):
@@ -41,5 +41,5 @@ class ShortRuns:
         """A run that is in the folder already is resumed, or only read."""
         stated = {"architecture": spec, "seed": self.seed, "validations": 1} | changes
         recipe = Recipe.model_validate(stated | self.budget.model_dump())
-        lesson = StereoLesson(recipe, start_from=start_from)
-        return train(lesson, recipe, self.folder / name, device=self.device, report=self.report)
+        task = StereoTask(recipe, start_from=start_from)
+        return train(task, recipe, self.folder / name, device=self.device, report=self.report)

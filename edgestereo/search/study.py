@@ -12,7 +12,7 @@ import torch
 from optuna.trial import FrozenTrial, TrialState
 from torch import Tensor
 
-from edgestereo.data.scenes import ProceduralScenes
+from edgestereo.data.synthetic.flat.scenes import ProceduralScenes
 from edgestereo.errors import InputError
 from edgestereo.export.samples import calibration_samples
 from edgestereo.formats.arrays import Size

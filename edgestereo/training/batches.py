@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from edgestereo.errors import InputError
-from edgestereo.training.lesson import Feed
 from edgestereo.training.ranks import Ranks
+from edgestereo.training.task import SampleLoader
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class _Drawn(NamedTuple):
 
 
 class _HostBatches(Dataset[_Drawn]):
-    def __init__(self, feeds: Sequence[Feed], ranks: Ranks) -> None:
+    def __init__(self, feeds: Sequence[SampleLoader], ranks: Ranks) -> None:
         self._feeds, self._ranks = feeds, ranks
 
     def __getitem__(self, key: tuple[int, int]) -> _Drawn:
@@ -58,7 +58,7 @@ class _Keys:
 class Batches:
     """The workers serve every phase, since a new one takes seconds to fill its texture banks."""
 
-    def __init__(self, feeds: Sequence[Feed], ranks: Ranks, workers: int = 0) -> None:
+    def __init__(self, feeds: Sequence[SampleLoader], ranks: Ranks, workers: int = 0) -> None:
         self._feeds, self._ranks, self._keys = feeds, ranks, _Keys()
         self._named: set[str] = set()
         # The workers draw the next round while this one is replayed.

@@ -49,8 +49,8 @@ class _Dice:
 
 
 def varied(seed: int, batch: Sequence[Tensor], step: int, ranks: Ranks) -> list[Tensor]:
-    """A stereo lesson's batch, with sides that are `SLACK_PX` shorter."""
-    left, right, truth_px, no_distance = batch
+    """A stereo task's batch, with sides that are `SLACK_PX` shorter."""
+    left, right, gt_disparity_px, no_distance = batch
     dice = _Dice(seed, step, ranks, len(left))
     rows, columns = (_window(dice, side_px) for side_px in left.shape[1:3])
     # Only its place at the top tells blank sky from a blank floor.
@@ -59,7 +59,7 @@ def varied(seed: int, batch: Sequence[Tensor], step: int, ranks: Ranks) -> list[
     samples = torch.arange(len(left), device=left.device)[:, None, None]
     views = torch.stack([each[samples, rows, columns] for each in (left, right)], 1)
     inner = samples, rows[:, 1:-1], columns[..., 1:-1]
-    maps = [each[:, 0][inner][:, None] for each in (truth_px, no_distance)]
+    maps = [each[:, 0][inner][:, None] for each in (gt_disparity_px, no_distance)]
     return [*_photographed(dice, views).unbind(1), *maps]
 
 

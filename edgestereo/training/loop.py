@@ -17,7 +17,6 @@ from torch.utils.tensorboard import SummaryWriter
 from edgestereo.errors import InputError, ModelError
 from edgestereo.network.checkpoint_file import TrainingStage
 from edgestereo.training.batches import Batches
-from edgestereo.training.lesson import Lesson
 from edgestereo.training.optimizers import learning_rate_at
 from edgestereo.training.ranks import Ranks, joined_ranks
 from edgestereo.training.recipe import RunRecipe
@@ -29,6 +28,7 @@ from edgestereo.training.run_folder import (
     locked,
     save_state,
 )
+from edgestereo.training.task import TrainingTask
 from edgestereo.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class Progress:
 
 
 def train(
-    lesson: Lesson,
+    task: TrainingTask,
     recipe: RunRecipe,
     folder: Path,
     *,
@@ -58,18 +58,18 @@ def train(
 ) -> RunState:
     """Train until the budget is spent. A folder that holds this recipe's run is resumed."""
     with joined_ranks(device) as ranks, ExitStack() as held:
-        for batch in lesson.batch_sizes:
+        for batch in task.batch_sizes:
             ranks.check_divides(batch)
 
         def open_folder() -> RunState:
             held.enter_context(locked(folder))
             return _resumable_state(recipe, folder) or RunState(
                 recipe.model_dump(mode="json"),
-                earlier_stages=[stage.model_dump() for stage in lesson.earlier_stages],
+                earlier_stages=[stage.model_dump() for stage in task.earlier_stages],
             )
 
         state = ranks.from_first(open_folder)
-        trainer = held.enter_context(closing(Trainer(lesson, recipe, ranks)))
+        trainer = held.enter_context(closing(Trainer(task, recipe, ranks)))
         if state.trainer:
             trainer.load_state_dict(state.trainer)
         if recipe.progress(state.steps, state.seconds) < 1:
@@ -78,8 +78,8 @@ def train(
             log.info("Training on %s in %s", _device_name(ranks), trainer.precision)
         else:
             log.info("This run has finished already.")
-        if lesson.earlier_stages and not state.steps:
-            before = ranks.from_first(lambda: lesson.validate(ranks.device).summary)
+        if task.earlier_stages and not state.steps:
+            before = ranks.from_first(lambda: task.validate(ranks.device).summary)
             log.info("Before training: validation %s", before)
         curves = None
         if ranks.rank == 0:
@@ -90,7 +90,7 @@ def train(
         if workers is None:
             spare_cores = max(1, cv2.getNumberOfCPUs() // ranks.count - 1)
             workers = spare_cores if ranks.device.type == "cuda" else 0
-        _Run(lesson, recipe, folder, trainer, state, ranks, curves).finish(workers, report)
+        _Run(task, recipe, folder, trainer, state, ranks, curves).finish(workers, report)
     return state
 
 
@@ -122,7 +122,7 @@ def _source_commit() -> str | None:
 
 @dataclass
 class _Run:
-    lesson: Lesson
+    task: TrainingTask
     recipe: RunRecipe
     folder: Path
     trainer: Trainer
@@ -142,15 +142,15 @@ class _Run:
         return self.recipe.progress(self.state.steps, self.state.seconds)
 
     def finish(self, workers: int, report: Callable[[Progress], None]) -> None:
-        lesson, state, first_step = self.lesson, self.state, self.state.steps
-        feeds = [lesson.feed(phase) for phase in range(lesson.phase_at(1) + 1)]
+        task, state, first_step = self.task, self.state, self.state.steps
+        feeds = [task.feed(phase) for phase in range(task.phase_at(1) + 1)]
         batches = Batches(feeds, self.ranks, workers)
         on_cpu = self.ranks.device.type == "cpu"
         every = _CPU_REVIEW_EVERY_STEPS if on_cpu else _GPU_REVIEW_EVERY_STEPS
         while self._share < 1:
-            phase = lesson.phase_at(self._share)
+            phase = task.phase_at(self._share)
             stream = batches.stream(phase, state.steps)
-            while self._share < 1 and lesson.phase_at(self._share) == phase:
+            while self._share < 1 and task.phase_at(self._share) == phase:
                 before = self._share
                 self._unread_losses.append(self.trainer.step(next(stream), before))
                 state.steps += 1
@@ -196,7 +196,7 @@ class _Run:
 
     def _validate(self) -> None:
         steps = self.state.steps
-        figures, summary, pictures = self.lesson.validate(self.ranks.device)
+        figures, summary, pictures = self.task.validate(self.ranks.device)
         self.state.validations.append({"steps": steps, **figures})
         log.info("Step %d: validation %s", steps, summary)
         if self.curves:
@@ -229,4 +229,4 @@ class _Run:
         # The state goes first: a model with no state beside it is never trained over.
         state.trainer = self.trainer.state_dict()
         save_state(self.folder, state)
-        self.lesson.save(self.folder / MODEL_NAME, (*earlier, stage))
+        self.task.save(self.folder / MODEL_NAME, (*earlier, stage))

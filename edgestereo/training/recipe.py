@@ -6,15 +6,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
+from edgestereo.data.datasets.training_sets import TRAINING_SETS
 from edgestereo.data.synthetic.replay import FIRST_SCENES, MAX_POOL
-from edgestereo.data.training_sets import TRAINING_SETS
 from edgestereo.errors import InputError
 from edgestereo.formats.records import Record, parse_typed
 from edgestereo.formats.settings import read_toml
+from edgestereo.models.bundled import BUNDLED_MODELS
 from edgestereo.network.architecture_file import ArchitectureFile, read_architecture_file
 from edgestereo.network.presets import PRESETS
 from edgestereo.network.spec import ArchitectureSpec, Iterations
-from edgestereo.weights import BUNDLED_MODELS
 
 BUNDLED_RECIPES = {path.stem: path for path in sorted(Path(__file__).parent.glob("recipes/*.toml"))}
 PROCEDURAL, RENDERED = "procedural", "rendered"
@@ -138,7 +138,7 @@ def find_architecture(source: str, folder: Path = Path()) -> ArchitectureFile:
 
 
 def first_weights(recipe: Recipe, source: str) -> str | None:
-    """What the recipe's `start_from` names, for `open_model`. `source` is as for `load_recipe`."""
+    """What the recipe's `start_from` names, for `load_model`. `source` is as for `load_recipe`."""
     if recipe.start_from in (None, *BUNDLED_MODELS):
         return recipe.start_from
     folder = BUNDLED_RECIPES.get(source, Path(source)).parent

@@ -6,15 +6,15 @@ from typing import Any
 
 from edgestereo.formats.records import parse_typed
 from edgestereo.formats.settings import read_toml
-from edgestereo.network.checkpoint import Checkpoint, DescriberCheckpoint, load_any_checkpoint
+from edgestereo.models.bundled import BUNDLED_MODELS
+from edgestereo.network.checkpoint import Checkpoint, RetrievalCheckpoint, load_any_checkpoint
 from edgestereo.training.recipe import Recipe, find_architecture, load_recipe, with_overrides
 from edgestereo.training.run_folder import MODEL_NAME, load_state
-from edgestereo.weights import BUNDLED_MODELS
 
 log = logging.getLogger(__name__)
 
 
-def stored_model(folder: Path) -> Checkpoint | DescriberCheckpoint | None:
+def stored_model(folder: Path) -> Checkpoint | RetrievalCheckpoint | None:
     """The network of the run in a folder, which has the architecture that its state needs."""
     started = load_state(folder) is not None and (folder / MODEL_NAME).exists()
     return load_any_checkpoint(folder / MODEL_NAME) if started else None

@@ -12,7 +12,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from edgestereo.errors import InputError, ModelError, OutputError
-from edgestereo.formats.files import remove_unfinished, write_whole
+from edgestereo.formats.files import remove_unfinished, write_atomically
 
 MODEL_NAME, STATE_NAME, CURVES_NAME = "model.safetensors", "state.pt", "curves"
 _FORMAT_VERSION = 1
@@ -57,7 +57,7 @@ def locked(folder: Path) -> Iterator[None]:
 def save_state(folder: Path, state: RunState) -> None:
     content = io.BytesIO()
     torch.save({"format_version": _FORMAT_VERSION, **asdict(state)}, content)
-    write_whole({folder / STATE_NAME: content.getvalue()})
+    write_atomically({folder / STATE_NAME: content.getvalue()})
 
 
 def load_state(folder: Path) -> RunState | None:

@@ -9,26 +9,26 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from edgestereo.data.datasets.training_sets import TRAINING_SETS
 from edgestereo.data.mixture import Mixture, Scenes
-from edgestereo.data.scenes import ProceduralScenes
+from edgestereo.data.synthetic.flat.scenes import ProceduralScenes
 from edgestereo.data.synthetic.replay import RenderedScenes
 from edgestereo.data.synthetic.store import SceneStore
-from edgestereo.data.training_sets import TRAINING_SETS
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Array, Size
 from edgestereo.network.band import BandMatcher
 from edgestereo.network.checkpoint import Checkpoint, save_checkpoint
 from edgestereo.network.checkpoint_file import TrainingStage
-from edgestereo.network.model import StereoNetwork, Trace, stack_views
+from edgestereo.network.model import StereoNetwork, TrainingOutputs, stack_views
 from edgestereo.network.spec import SIZE_MULTIPLE_PX
 from edgestereo.training.device_effects import SLACK_PX, varied
-from edgestereo.training.lesson import Feed, Lesson, Validation
 from edgestereo.training.losses import compute_losses
 from edgestereo.training.recipe import RENDERED, PhaseRecipe, Recipe, SourceRecipe
+from edgestereo.training.task import SampleLoader, TrainingTask, Validation
 from edgestereo.training.validation import ValidationScenes, validate_network
 
 
-class StereoLesson(Lesson):
+class StereoTask(TrainingTask):
     """The recipe's paths are relative to `data`."""
 
     network: StereoNetwork
@@ -60,7 +60,7 @@ class StereoLesson(Lesson):
     def phase_at(self, progress: float) -> int:
         return self._recipe.phase_at(progress)
 
-    def feed(self, phase: int) -> Feed:
+    def feed(self, phase: int) -> SampleLoader:
         recipe, stated = self._recipe, self._recipe.phases[phase]
         vary, slack_px = (
             (partial(varied, recipe.seed), SLACK_PX) if stated.replays > 1 else (None, 0)
@@ -72,9 +72,9 @@ class StereoLesson(Lesson):
         ]
         weights = [source.weight for source in recipe.sources]
         mixture = Mixture(sources, weights, crop, recipe.seed)
-        return Feed(stated.batch, partial(_draw, mixture), stated.replays, vary)
+        return SampleLoader(stated.batch, partial(_draw, mixture), stated.replays, vary)
 
-    def predict(self, batch: Sequence[Tensor], phase: int) -> Trace:
+    def predict(self, batch: Sequence[Tensor], phase: int) -> TrainingOutputs:
         self._set_range(self._recipe.phases[phase].max_disparity_px)
         views = stack_views(*batch[:2])
         return self.network.trace(
@@ -83,10 +83,10 @@ class StereoLesson(Lesson):
             upsample_each=self._recipe.loss.kind == "sequence",
         )
 
-    def loss(self, prediction: Trace, batch: Sequence[Tensor]) -> Tensor:
-        truth_px = F.pad(batch[2], _padding(batch[2]), value=torch.nan)
+    def loss(self, prediction: TrainingOutputs, batch: Sequence[Tensor]) -> Tensor:
+        gt_disparity_px = F.pad(batch[2], _padding(batch[2]), value=torch.nan)
         no_distance = F.pad(batch[3], _padding(batch[3]))
-        losses = compute_losses(prediction, truth_px, self._recipe.loss, no_distance)
+        losses = compute_losses(prediction, gt_disparity_px, self._recipe.loss, no_distance)
         return torch.stack(losses).sum()
 
     def validate(self, device: torch.device) -> Validation:

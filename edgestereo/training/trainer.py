@@ -1,4 +1,4 @@
-"""A lesson's network with its optimisers: one step, and the state that a resume needs."""
+"""A task's network with its optimisers: one step, and the state that a resume needs."""
 
 import ctypes
 import platform
@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from edgestereo.training.fast.mode import fast_forms
-from edgestereo.training.lesson import Lesson
 from edgestereo.training.optimizers import learning_rate_at, make_optimizers
 from edgestereo.training.packed import Undo
 from edgestereo.training.ranks import Ranks
 from edgestereo.training.recipe import RunRecipe
+from edgestereo.training.task import TrainingTask
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _BATCH_NORMS = (nn.BatchNorm2d, nn.BatchNorm3d)
@@ -46,9 +46,9 @@ def fastest_precision(device: torch.device) -> str:
 class _Loss(nn.Module):
     """DDP watches a module's `forward`, so the whole way to the loss is made into one."""
 
-    def __init__(self, lesson: Lesson, precision: str) -> None:
+    def __init__(self, task: TrainingTask, precision: str) -> None:
         super().__init__()
-        self.network, self._lesson, self._precision = lesson.network, lesson, precision
+        self.network, self._lesson, self._precision = task.network, task, precision
 
     def forward(self, batch: Sequence[Tensor], phase: int) -> Tensor:
         device, dtype = batch[0].device, _DTYPES[self._precision]
@@ -59,16 +59,16 @@ class _Loss(nn.Module):
 
 
 class Trainer:
-    def __init__(self, lesson: Lesson, recipe: RunRecipe, ranks: Ranks) -> None:
-        self._lesson, self._recipe, device = lesson, recipe, ranks.device
-        self.network = lesson.network.to(device)
+    def __init__(self, task: TrainingTask, recipe: RunRecipe, ranks: Ranks) -> None:
+        self._lesson, self._recipe, device = task, recipe, ranks.device
+        self.network = task.network.to(device)
         self.precision = (
             fastest_precision(device) if recipe.precision == "auto" else recipe.precision
         )
-        self._loss: nn.Module = _Loss(lesson, self.precision)
+        self._loss: nn.Module = _Loss(task, self.precision)
         if ranks.count > 1:
             # Either way some weights may go unused, as they can in a user's architecture.
-            static = lesson.static_graph
+            static = task.static_graph
             self._loss = DistributedDataParallel(
                 self._loss, static_graph=static, find_unused_parameters=not static
             )

@@ -7,19 +7,19 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from edgestereo.data.datasets.training_sets import OwnPairs
 from edgestereo.data.metrics import mean_errors, measure_errors
 from edgestereo.data.sample import StereoSample
-from edgestereo.data.scenes import ProceduralScenes
+from edgestereo.data.synthetic.flat.scenes import ProceduralScenes
 from edgestereo.data.synthetic.replay import RenderedScenes
 from edgestereo.data.synthetic.store import SceneStore
-from edgestereo.data.training_sets import OwnPairs
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import FloatMap, Image, Size, size_of
 from edgestereo.network.model import StereoNetwork
-from edgestereo.runtime.framing import plan_framing
+from edgestereo.runtime.letterbox import plan_letterbox
 from edgestereo.runtime.picture import colour_range_px, colourise
-from edgestereo.training.lesson import Validation
 from edgestereo.training.recipe import PROCEDURAL, RENDERED
+from edgestereo.training.task import Validation
 
 BAD_PX = 2.0
 # Above every seed that a recipe may have, so these scenes and textures are never trained on.
@@ -57,8 +57,8 @@ def _rendered_sample(number: int) -> StereoSample:
     """A crop of a scene of its own. What has no distance is not scored."""
     scenes = RenderedScenes(SceneStore(_SEED), _SIZE, _RANGE_PX, _SEED, _HAZARD_SHARE)
     sample = scenes.replay(np.random.default_rng([_SEED, number]), range(number, number + 1))
-    truth_px = np.where(sample.disparity_px > 0, sample.disparity_px, np.float32(np.nan))
-    return replace(sample, disparity_px=truth_px)
+    gt_disparity_px = np.where(sample.disparity_px > 0, sample.disparity_px, np.float32(np.nan))
+    return replace(sample, disparity_px=gt_disparity_px)
 
 
 @torch.no_grad()
@@ -68,10 +68,12 @@ def validate_network(
     network.eval()
     per_image, pictures = [], {}
     for index, sample in enumerate(scenes):
-        framing = plan_framing(size_of(sample.left), size=None, sizes=None, max_scale=1)
-        views = (torch.from_numpy(framing.to_network(each)) for each in (sample.left, sample.right))
+        letterbox = plan_letterbox(size_of(sample.left), size=None, sizes=None, max_scale=1)
+        views = (
+            torch.from_numpy(letterbox.to_network(each)) for each in (sample.left, sample.right)
+        )
         output = network(*(view.to(device) for view in views))[0]
-        estimate_px = framing.disparity_px(output.cpu().numpy())
+        estimate_px = letterbox.disparity_px(output.cpu().numpy())
         per_image.append(measure_errors(estimate_px, sample.disparity_px, BAD_PX))
         if index < _PICTURES:
             pictures[f"view, truth and estimate/{index}"] = _compare(sample, estimate_px)
@@ -85,7 +87,7 @@ def validate_network(
 def _compare(sample: StereoSample, estimate_px: FloatMap) -> Image:
     known = np.isfinite(sample.disparity_px)
     estimate_px = np.nan_to_num(estimate_px, posinf=0)
-    truth_px = np.where(known, sample.disparity_px, estimate_px)
-    range_px = colour_range_px(truth_px)
-    truth = colourise(truth_px, range_px) * known[..., None]
+    gt_disparity_px = np.where(known, sample.disparity_px, estimate_px)
+    range_px = colour_range_px(gt_disparity_px)
+    truth = colourise(gt_disparity_px, range_px) * known[..., None]
     return np.hstack([sample.left, truth, colourise(estimate_px, range_px)])

@@ -8,9 +8,9 @@ from typing import ClassVar, Literal, NamedTuple
 
 from edgestereo.errors import BackendError, EdgeStereoError, ModelError
 from edgestereo.export.engine import BuildProgress
-from edgestereo.export.models import EngineModel, Model
 from edgestereo.formats.arrays import Array, Size
-from edgestereo.formats.card import GraphPrecision
+from edgestereo.models.base import EngineModel, Model
+from edgestereo.models.card import GraphPrecision
 from edgestereo.runtime.device_arrays import DeviceArray
 
 Precision = Literal["fp32", "fp16", "bf16", "int8"]
@@ -23,7 +23,7 @@ class LayerTime(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class SessionOptions:
     model: Model
     size: Size
     precision: Precision
@@ -72,7 +72,7 @@ class Backend(ABC):
         return cls.precisions[0]
 
     @abstractmethod
-    def __init__(self, job: Job) -> None: ...
+    def __init__(self, options: SessionOptions) -> None: ...
 
     @abstractmethod
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]: ...
@@ -96,7 +96,7 @@ class Backend(ABC):
 
 
 @contextmanager
-def library_errors(backend: Backend, job: Job) -> Iterator[None]:
+def library_errors(backend: Backend, options: SessionOptions) -> Iterator[None]:
     """These libraries' exceptions share no base class."""
     try:
         yield
@@ -104,7 +104,7 @@ def library_errors(backend: Backend, job: Job) -> Iterator[None]:
         raise
     except Exception as cause:
         raise ModelError(
-            f"{backend.name} cannot run {job.model.name} at {job.size}: "
+            f"{backend.name} cannot run {options.model.name} at {options.size}: "
             f"{' '.join(str(cause).split())[:400]} Export the model again if it may be damaged, "
             "or run `edgestereo doctor --check`."
         ) from cause

@@ -5,8 +5,9 @@ from typing import NamedTuple, get_args
 
 from edgestereo.errors import BackendError, InputError
 from edgestereo.export.conversion import check_precision
-from edgestereo.export.models import EngineModel, Model
-from edgestereo.export.torch_models import CheckpointModel
+from edgestereo.models.base import EngineModel, Model
+from edgestereo.models.bundled import is_bundled
+from edgestereo.models.torch_models import CheckpointModel
 from edgestereo.runtime.backends.base import Backend, Precision
 from edgestereo.runtime.backends.native.backend import NativeBackend
 from edgestereo.runtime.backends.native.library import KernelsMissingError
@@ -14,9 +15,8 @@ from edgestereo.runtime.backends.onnx_cpu import OnnxCpuBackend
 from edgestereo.runtime.backends.onnx_cuda import OnnxCudaBackend
 from edgestereo.runtime.backends.open_vino import OpenVinoBackend
 from edgestereo.runtime.backends.pytorch import TorchBackend, TorchCudaBackend
-from edgestereo.runtime.backends.tensor_rt import TensorRtBackend
+from edgestereo.runtime.backends.tensorrt.backend import TensorRtBackend
 from edgestereo.runtime.gpu import has_nvidia_hardware
-from edgestereo.weights import is_bundled
 
 log = logging.getLogger(__name__)
 

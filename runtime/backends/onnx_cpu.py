@@ -13,21 +13,21 @@ import numpy as np
 
 from edgestereo.export.conversion import graph_at
 from edgestereo.export.onnx_runtime import import_onnxruntime, session_options
-from edgestereo.export.signature import SIZE_AXES
 from edgestereo.formats.arrays import Array
-from edgestereo.runtime.backends.base import Backend, Job, LayerTime, library_errors
+from edgestereo.models.signature import SIZE_AXES
+from edgestereo.runtime.backends.base import Backend, LayerTime, SessionOptions, library_errors
 
 
-def open_session(job: Job, providers: list[Any]) -> Any:
-    options = session_options()
+def open_session(options: SessionOptions, providers: list[Any]) -> Any:
+    settings = session_options()
     # With the size known, all arithmetic on shapes folds away as the graph loads.
     for name in SIZE_AXES.values():
-        options.add_free_dimension_override_by_name(name, getattr(job.size, name))
-    if job.profiled:
-        options.enable_profiling = True
-        options.profile_file_prefix = str(Path(tempfile.gettempdir(), f"edgestereo-{uuid4()}"))
-    graph = graph_at(job.model, job.graph_precision)
-    return import_onnxruntime().InferenceSession(graph, options, providers, enable_fallback=0)
+        settings.add_free_dimension_override_by_name(name, getattr(options.size, name))
+    if options.profiled:
+        settings.enable_profiling = True
+        settings.profile_file_prefix = str(Path(tempfile.gettempdir(), f"edgestereo-{uuid4()}"))
+    graph = graph_at(options.model, options.graph_precision)
+    return import_onnxruntime().InferenceSession(graph, settings, providers, enable_fallback=0)
 
 
 class OnnxCpuBackend(Backend):
@@ -38,10 +38,10 @@ class OnnxCpuBackend(Backend):
     def check(cls) -> str:
         return str(import_onnxruntime().__version__)
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        with library_errors(self, job):
-            self._session = open_session(job, ["CPUExecutionProvider"])
+    def __init__(self, options: SessionOptions) -> None:
+        self._options = options
+        with library_errors(self, options):
+            self._session = open_session(options, ["CPUExecutionProvider"])
             self._binding = self._session.io_binding()
             self._outputs = {
                 output.name: np.empty(output.shape, np.float32)
@@ -53,7 +53,7 @@ class OnnxCpuBackend(Backend):
                 )
 
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
-        with library_errors(self, self._job):
+        with library_errors(self, self._options):
             for name, values in inputs.items():
                 self._binding.bind_cpu_input(name, values)
             self._session.run_with_iobinding(self._binding)

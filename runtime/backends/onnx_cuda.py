@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from edgestereo.errors import BackendError
-from edgestereo.export.models import Model
 from edgestereo.export.onnx_runtime import import_onnxruntime, session_options
-from edgestereo.export.signature import OPSET
-from edgestereo.export.torch_models import TorchModel
 from edgestereo.formats.arrays import Array
-from edgestereo.runtime.backends.base import Backend, Job, library_errors
+from edgestereo.models.base import Model
+from edgestereo.models.signature import OPSET
+from edgestereo.models.torch_models import TorchModel
+from edgestereo.runtime.backends.base import Backend, SessionOptions, library_errors
 from edgestereo.runtime.backends.onnx_cpu import open_session
 from edgestereo.runtime.device_arrays import DeviceArray
 from edgestereo.runtime.gpu import require_gpu
@@ -75,13 +75,13 @@ class OnnxCudaBackend(Backend):
             # Its graph needs torch. Refusing here lets `auto` go on to a back end that does not.
             model.module()
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, options: SessionOptions) -> None:
+        self._options = options
         self._host: _BoundSession | None = None
         self._streams: dict[int, _BoundSession] = {}
 
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
-        with library_errors(self, self._job):
+        with library_errors(self, self._options):
             self._host = bound = self._host or self._replaying_session()
             for name, values in inputs.items():
                 bound.inputs[name].update_inplace(values)
@@ -96,23 +96,23 @@ class OnnxCudaBackend(Backend):
 
     def _replaying_session(self) -> "_BoundSession":
         try:
-            bound = _BoundSession(self._job, {"enable_cuda_graph": "1"})
+            bound = _BoundSession(self._options, {"enable_cuda_graph": "1"})
             bound.run()
         except BackendError:
             raise
         except Exception as cause:
             log.warning("Running with no CUDA graph, which ONNX Runtime refused: %s", str(cause))
-            return _BoundSession(self._job, {})
+            return _BoundSession(self._options, {})
         return bound
 
     def run_on_device(
         self, inputs: Mapping[str, DeviceArray], stream: int
     ) -> Mapping[str, DeviceArray]:
         """The caller's buffers are read where they lie. They may move, so nothing is replayed."""
-        with library_errors(self, self._job):
+        with library_errors(self, self._options):
             if stream not in self._streams:
                 self._streams[stream] = _BoundSession(
-                    self._job, {"user_compute_stream": str(stream)}
+                    self._options, {"user_compute_stream": str(stream)}
                 )
             bound = self._streams[stream]
             for name, view in inputs.items():
@@ -131,8 +131,8 @@ class OnnxCudaBackend(Backend):
 
 
 class _BoundSession:
-    def __init__(self, job: Job, provider_options: dict[str, str]) -> None:
-        self._session = open_session(job, [(_PROVIDER, {"use_tf32": "0", **provider_options})])
+    def __init__(self, options: SessionOptions, provider_options: dict[str, str]) -> None:
+        self._session = open_session(options, [(_PROVIDER, {"use_tf32": "0", **provider_options})])
         _check_on_gpu(self._session)
         self.binding = self._session.io_binding()
         self.inputs = self._allocate(self._session.get_inputs(), np.uint8)

@@ -10,9 +10,14 @@ import cv2
 
 from edgestereo.errors import BackendError, needs_extra
 from edgestereo.export.conversion import graph_at
-from edgestereo.export.signature import INPUT_NAMES, input_shape
 from edgestereo.formats.arrays import Array
-from edgestereo.runtime.backends.base import Backend, Job, LayerTime, Precision, library_errors
+from edgestereo.runtime.backends.base import (
+    Backend,
+    LayerTime,
+    Precision,
+    SessionOptions,
+    library_errors,
+)
 
 _TELEMETRY = "openvino_telemetry"
 
@@ -50,7 +55,7 @@ class OpenVinoBackend(Backend):
         if precision == "bf16" and not _has_bf16():
             raise BackendError("This CPU has no bf16 instructions. Choose fp32 or int8.")
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, options: SessionOptions) -> None:
         import onnx
 
         from edgestereo.export.dataflow import geometry_tensors
@@ -59,29 +64,29 @@ class OpenVinoBackend(Backend):
             shield_concatenations,
         )
 
-        self._job = job
-        with library_errors(self, job):
-            graph = onnx.load_model_from_string(graph_at(job.model, job.graph_precision))
+        self._options = options
+        with library_errors(self, options):
+            graph = onnx.load_model_from_string(graph_at(options.model, options.graph_precision))
             shield_concatenations(graph)
             model = _core().read_model(graph.SerializeToString())
-            model.reshape({name: list(input_shape(job.size)) for name in INPUT_NAMES})
-            mixed = job.precision != "fp32" and _has_bf16()
+            shapes = options.model.signature.input_shapes(options.size)
+            model.reshape({name: list(shape) for name, shape in shapes.items()})
+            mixed = options.precision != "fp32" and _has_bf16()
             if mixed:
                 keep_in_fp32(model, geometry_tensors(graph))
             settings = {
                 "PERFORMANCE_HINT": "LATENCY",
                 "INFERENCE_PRECISION_HINT": "bf16" if mixed else "f32",
-                "PERF_COUNT": job.profiled,
+                "PERF_COUNT": options.profiled,
                 "INFERENCE_NUM_THREADS": cv2.getNumberOfCPUs(),
             }
             compiled = _core().compile_model(model, "CPU", settings)
             self._request = compiled.create_infer_request()
-            self._output_names = [output.name for output in job.model.graph().graph.output]
 
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
-        with library_errors(self, self._job):
+        with library_errors(self, self._options):
             outputs = self._request.infer(dict(inputs), share_inputs=True, share_outputs=True)
-        return {name: outputs[name] for name in self._output_names}
+        return {name: outputs[name] for name in self._options.model.signature.outputs}
 
     def layer_times(self, inputs: Mapping[str, Array], runs: int) -> list[LayerTime]:
         def totals_ms(run_count: int) -> dict[tuple[str, str], float]:

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from edgestereo.errors import BackendError, needs_extra
-from edgestereo.export.models import Model
-from edgestereo.export.signature import INPUT_NAMES, input_shape
 from edgestereo.formats.arrays import Array
-from edgestereo.runtime.backends.base import Backend, Job, library_errors
+from edgestereo.models.base import Model
+from edgestereo.runtime.backends.base import Backend, SessionOptions, library_errors
 from edgestereo.runtime.device_arrays import DEFAULT_STREAM, DeviceArray
 from edgestereo.runtime.gpu import require_gpu
 
@@ -36,18 +35,20 @@ class TorchBackend(Backend):
     def check_model(cls, model: Model) -> None:
         model.module()
 
-    def __init__(self, job: Job) -> None:
-        self._job, self._torch = job, _import_torch()
-        torch, module = self._torch, job.model.module().copy_to(self._device)
+    def __init__(self, options: SessionOptions) -> None:
+        self._options, self._torch = options, _import_torch()
+        torch, module = self._torch, options.model.module().copy_to(self._device)
         self._output_names = module.output_names
-        self._module = torch.compile(module, dynamic=False) if job.compiled else module
+        self._module = torch.compile(module, dynamic=False) if options.compiled else module
         self._inputs = {
-            name: torch.zeros(input_shape(job.size), dtype=torch.uint8, device=self._device)
-            for name in INPUT_NAMES
+            name: torch.zeros(
+                spec.shape_at(options.size), dtype=getattr(torch, spec.dtype), device=self._device
+            )
+            for name, spec in options.model.signature.inputs.items()
         }
 
     def _forward(self) -> dict[str, Any]:
-        torch, precision = self._torch, self._job.precision
+        torch, precision = self._torch, self._options.precision
         dtype = torch.float16 if precision == "fp16" else torch.bfloat16
         # A CUDA graph must not capture casts from a cache that is later emptied.
         mixed = torch.autocast(self._device, dtype, precision != "fp32", cache_enabled=False)
@@ -58,7 +59,7 @@ class TorchBackend(Backend):
         }
 
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
-        with library_errors(self, self._job):
+        with library_errors(self, self._options):
             for name, values in inputs.items():
                 self._inputs[name].numpy()[...] = values
             return {name: each.numpy() for name, each in self._forward().items()}
@@ -80,9 +81,9 @@ class TorchCudaBackend(TorchBackend):
             raise BackendError("This PyTorch cannot use the GPU. Install a build for your CUDA.")
         return super().check()
 
-    def __init__(self, job: Job) -> None:
-        with library_errors(self, job):
-            super().__init__(job)
+    def __init__(self, options: SessionOptions) -> None:
+        with library_errors(self, options):
+            super().__init__(options)
             self._stream = self._torch.cuda.Stream()
             self._stream.wait_stream(self._torch.cuda.current_stream())
             self._graph = self._capture()
@@ -118,7 +119,7 @@ class TorchCudaBackend(TorchBackend):
                 self._outputs[name].copy_(each)
 
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
-        with library_errors(self, self._job), self._torch.cuda.stream(self._stream):
+        with library_errors(self, self._options), self._torch.cuda.stream(self._stream):
             for name, values in inputs.items():
                 self._pinned[name].numpy()[...] = values
                 self._inputs[name].copy_(self._pinned[name], non_blocking=True)
@@ -138,7 +139,7 @@ class TorchCudaBackend(TorchBackend):
     ) -> Mapping[str, DeviceArray]:
         cuda = self._torch.cuda
         theirs = cuda.default_stream() if stream == DEFAULT_STREAM else cuda.ExternalStream(stream)
-        with library_errors(self, self._job), cuda.stream(theirs):
+        with library_errors(self, self._options), cuda.stream(theirs):
             for name, view in inputs.items():
                 self._inputs[name].copy_(self._torch.as_tensor(view, device="cuda"))
             self._enqueue()

@@ -12,7 +12,7 @@ from edgestereo.runtime.live.devices import is_device, shown_name
 from edgestereo.runtime.live.files import FileSource
 from edgestereo.runtime.live.pairs import Layout, Source, SourceOptions
 from edgestereo.runtime.live.ros_source import RosSource
-from edgestereo.runtime.preparation import positive
+from edgestereo.runtime.preprocess import positive
 
 SourceName = str | int | os.PathLike[str]
 

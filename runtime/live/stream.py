@@ -14,7 +14,7 @@ from edgestereo.geometry.alignment import find_misalignment
 from edgestereo.geometry.rig import Rig
 from edgestereo.runtime.live.health import Health, StreamStatus
 from edgestereo.runtime.live.pairs import POLL_S, Pair, Slot, Source, start_thread
-from edgestereo.runtime.preparation import Prepared
+from edgestereo.runtime.preprocess import Prepared
 from edgestereo.runtime.result import DepthFrame, DepthResult, find_doubt
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from edgestereo.data.textures import log_uniform, make_texture
+from edgestereo.data.synthetic.textures import log_uniform, make_texture
 from edgestereo.formats.arrays import Array
 
 BANK_SIZE, SIDE_PX = 360, 256

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from edgestereo.data.rendering import View
+from edgestereo.data.synthetic.flat.rendering import View
 from edgestereo.data.synthetic.packing import PackedView
-from edgestereo.data.textures import log_uniform
+from edgestereo.data.synthetic.textures import log_uniform
 from edgestereo.formats.arrays import Array, FloatMap, Mask, Size
 
 _SCALES = (0.55, 1.15)

@@ -6,8 +6,8 @@ from itertools import pairwise, product
 import numpy as np
 
 from edgestereo.data.synthetic import meshes
+from edgestereo.data.synthetic.textures import log_uniform
 from edgestereo.data.synthetic.world import Frame, one_of, rotation
-from edgestereo.data.textures import log_uniform
 
 Builder = Callable[[Frame], object]
 SIDES = (-1, 1)

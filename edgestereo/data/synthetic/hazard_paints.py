@@ -10,8 +10,8 @@ from numpy.random import Generator
 
 from edgestereo.data.synthetic import atlas
 from edgestereo.data.synthetic.hazard_shapes import repeated, turned
+from edgestereo.data.synthetic.textures import log_uniform
 from edgestereo.data.synthetic.world import one_of
-from edgestereo.data.textures import log_uniform
 from edgestereo.formats.arrays import Array
 
 # From (H, W) columns and rows of the left view to (H, W, 3) float32 colours.

@@ -7,8 +7,8 @@ from typing import TypeAlias
 import numpy as np
 from numpy.random import Generator
 
+from edgestereo.data.synthetic.textures import log_uniform
 from edgestereo.data.synthetic.world import one_of
-from edgestereo.data.textures import log_uniform
 from edgestereo.formats.arrays import Array, Size
 
 # From columns and rows of the left view to the distance from the outline, positive inside.

@@ -7,13 +7,13 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from edgestereo.data.rendering import Plane, View
 from edgestereo.data.synthetic import hazard_shapes as shapes
 from edgestereo.data.synthetic.cropping import pixel_grid
+from edgestereo.data.synthetic.flat.rendering import Plane, View
 from edgestereo.data.synthetic.hazard_paints import Paint, blank, patterned, textured
 from edgestereo.data.synthetic.hazard_shapes import Shape
+from edgestereo.data.synthetic.textures import lit, log_uniform
 from edgestereo.data.synthetic.world import one_of
-from edgestereo.data.textures import lit, log_uniform
 from edgestereo.formats.arrays import Size, size_of
 
 _Kind = tuple[Callable[[Generator, Size], Shape], tuple[Callable[[Generator], Paint], ...]]

@@ -9,8 +9,8 @@ from numpy.random import Generator
 from edgestereo.data.synthetic import furniture, meshes, street_objects
 from edgestereo.data.synthetic.furniture import SIDES, Builder
 from edgestereo.data.synthetic.materials import Palette
+from edgestereo.data.synthetic.textures import log_uniform
 from edgestereo.data.synthetic.world import Camera, Frame, Lights, World, one_of, rotation
-from edgestereo.data.textures import log_uniform
 from edgestereo.formats.arrays import Array, Size
 
 # From a height in metres, a yaw and a pitch, to a camera above the origin.

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from edgestereo.data.synthetic.atlas import KINDS, pick_texture
-from edgestereo.data.textures import log_uniform
+from edgestereo.data.synthetic.textures import log_uniform
 from edgestereo.formats.arrays import Array
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from edgestereo.data.rendering import View
+from edgestereo.data.synthetic.flat.rendering import View
 from edgestereo.formats.arrays import Array, Size, size_of
 
 _HEADER = struct.Struct("<IId")  # width, height, and the disparity of one step

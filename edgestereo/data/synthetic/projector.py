@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from edgestereo.data.rendering import View
 from edgestereo.data.synthetic.cropping import pixel_grid
-from edgestereo.data.textures import lit, log_uniform
+from edgestereo.data.synthetic.flat.rendering import View
+from edgestereo.data.synthetic.textures import lit, log_uniform
 from edgestereo.formats.arrays import size_of
 
 

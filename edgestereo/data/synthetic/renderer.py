@@ -6,13 +6,13 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from edgestereo.data.rendering import View
+from edgestereo.data.synthetic.flat.rendering import View
 from edgestereo.data.synthetic.layouts import lay_out
 from edgestereo.data.synthetic.shading import Shader, column, dot, surface_at
 from edgestereo.data.synthetic.shadows import sample_visibility, smooth_visibility
+from edgestereo.data.synthetic.textures import log_uniform
 from edgestereo.data.synthetic.tracer import Hits, Tracer
 from edgestereo.data.synthetic.world import Camera, World
-from edgestereo.data.textures import log_uniform
 from edgestereo.formats.arrays import Array, FloatMap, Size
 
 FRAME = Size(704, 352)

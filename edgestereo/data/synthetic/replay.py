@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from edgestereo.data.camera_effects import photograph_pair
-from edgestereo.data.rendering import View
 from edgestereo.data.sample import StereoSample
+from edgestereo.data.synthetic.camera_effects import photograph_pair
 from edgestereo.data.synthetic.cropping import choose_window, cut_pair, pixel_grid
+from edgestereo.data.synthetic.flat.rendering import View
 from edgestereo.data.synthetic.hazard_paints import blank
 from edgestereo.data.synthetic.hazards import add_hazards, add_too_near
 from edgestereo.data.synthetic.projector import with_dots

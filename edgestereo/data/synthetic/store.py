@@ -17,8 +17,8 @@ from edgestereo.formats.cache import CacheEntry
 MAX_BYTES = 12 * 10**9
 # All that a stored scene depends on.
 RENDERING_MODULES = (
-    "../textures", "atlas", "furniture", "layouts", "materials", "meshes", "packing", "renderer",
-    "shading", "shadows", "street_objects", "tracer", "world",
+    "atlas", "furniture", "layouts", "materials", "meshes", "packing", "renderer",
+    "shading", "shadows", "street_objects", "textures", "tracer", "world",
 )  # fmt: skip
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from edgestereo.data.synthetic import meshes
 from edgestereo.data.synthetic.furniture import SIDES
+from edgestereo.data.synthetic.textures import log_uniform
 from edgestereo.data.synthetic.world import Frame, Vector, one_of, rotation
-from edgestereo.data.textures import log_uniform
 from edgestereo.formats.arrays import Array
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array, Size
-from edgestereo.geometry.calibration.documents import DISTORTION_COUNTS, Document, make_optics
+from edgestereo.geometry.calibration.documents import DISTORTION_COUNTS, Document, make_camera_model
+from edgestereo.geometry.camera_model import as_numbers
 from edgestereo.geometry.cameras import Camera, Cameras, pose_of, rig_from_cameras
-from edgestereo.geometry.optics import as_numbers
 from edgestereo.geometry.rig import Rig
 
 _FISHEYE_TYPE = 1
@@ -50,7 +50,7 @@ def _pose(entries: dict[int, Document], socket: int) -> Array:
 
 
 def _camera(entry: Document, pose: Array) -> Camera:
-    optics = make_optics(
+    optics = make_camera_model(
         entry.numbers("intrinsicMatrix", 9),
         entry.numbers("distortionCoeff", *DISTORTION_COUNTS),
         "fisheye" if entry.get("cameraType") == _FISHEYE_TYPE else "pinhole",

@@ -17,7 +17,7 @@ from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array, Size
 from edgestereo.formats.records import plain_key
 from edgestereo.geometry.calibration.entries import frame_size
-from edgestereo.geometry.optics import Lens, Optics, as_numbers
+from edgestereo.geometry.camera_model import CameraModel, Lens, as_numbers
 
 # Rectification maps may be stored beside the matrices, and are not read.
 _MAX_NPZ_ENTRY_BYTES = 10_000
@@ -92,11 +92,11 @@ def lens_named(name: object) -> Lens:
     return _LENSES[plain_key(name)]
 
 
-def make_optics(matrix: Array, distortion: Array, lens: Lens) -> Optics:
+def make_camera_model(matrix: Array, distortion: Array, lens: Lens) -> CameraModel:
     if lens == "fisheye" and distortion[4:].any():
         raise CalibrationError("A fisheye lens has four coefficients, and this has more. Check it.")
     kept = distortion[:4] if lens == "fisheye" else distortion
-    return Optics(as_numbers(matrix), as_numbers(kept), lens)
+    return CameraModel(as_numbers(matrix), as_numbers(kept), lens)
 
 
 def camera_matrix(fx: float, fy: float, cx: float, cy: float) -> Array:

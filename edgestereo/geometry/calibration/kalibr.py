@@ -11,7 +11,7 @@ from edgestereo.geometry.calibration.documents import (
     Document,
     camera_matrix,
     lens_named,
-    make_optics,
+    make_camera_model,
 )
 from edgestereo.geometry.cameras import Camera, checked_pose
 
@@ -33,7 +33,7 @@ def _pose(document: Document, key: str) -> Array:
 def _camera(document: Document, pose: Array) -> Camera:
     lens_named(document.get("camera_model") or "pinhole")
     distorted = document.get(*_DISTORTION)
-    optics = make_optics(
+    optics = make_camera_model(
         camera_matrix(*document.numbers("intrinsics", 4)),
         document.numbers(_DISTORTION, *DISTORTION_COUNTS) if distorted else np.zeros(4),
         lens_named(document.get("distortion_model")),

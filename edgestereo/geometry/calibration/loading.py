@@ -18,8 +18,8 @@ from edgestereo.geometry.calibration.documents import parse_npz, parse_text
 from edgestereo.geometry.calibration.entries import Entries
 from edgestereo.geometry.calibration.kitti import is_kitti, read_kitti
 from edgestereo.geometry.calibration.middlebury import is_middlebury, read_middlebury
+from edgestereo.geometry.camera_model import Lens
 from edgestereo.geometry.cameras import Cameras, rig_from_cameras
-from edgestereo.geometry.optics import Lens
 from edgestereo.geometry.rig import Rig, warn_of_units
 
 log = logging.getLogger(__name__)

@@ -13,10 +13,10 @@ from edgestereo.geometry.calibration.documents import (
     DISTORTION_COUNTS,
     Document,
     lens_named,
-    make_optics,
+    make_camera_model,
 )
+from edgestereo.geometry.camera_model import CameraModel, Lens, as_numbers
 from edgestereo.geometry.cameras import Camera, pose_of, projected_camera
-from edgestereo.geometry.optics import Lens, Optics, as_numbers
 from edgestereo.geometry.rig import Rig
 
 RIG_SUFFIXES = (".yaml", ".yml", ".json", ".xml")
@@ -60,12 +60,12 @@ def read_opencv(document: Document, lens: Lens | None) -> dict[int, Camera]:
     projections = [document.has(*_names(_PROJECTION, side)) for side in sides]
     if all(projections) and not document.has(*_names(_MATRIX, 0), *_TRANSLATION):
         found = [document.numbers(_names(_PROJECTION, side), 12) for side in sides]
-        optics = [Optics(as_numbers(each.reshape(3, 4)[:, :3]), (0,) * 5) for each in found]
+        optics = [CameraModel(as_numbers(each.reshape(3, 4)[:, :3]), (0,) * 5) for each in found]
         return {side: projected_camera(optics[side], found[side], size) for side in sides}
     matrices = [document.numbers(_names(_MATRIX, side), 9) for side in sides]
     distortions = [document.numbers(_names(_DISTORTION, s), *DISTORTION_COUNTS) for s in sides]
     lens = _lens(document, distortions, lens)
-    optics = [make_optics(matrices[side], distortions[side], lens) for side in sides]
+    optics = [make_camera_model(matrices[side], distortions[side], lens) for side in sides]
     if all(projections) and all(document.has(*_names(_RECTIFICATION, side)) for side in sides):
         turns = [as_numbers(document.numbers(_names(_RECTIFICATION, side), 9)) for side in sides]
         return {

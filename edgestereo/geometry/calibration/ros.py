@@ -9,10 +9,10 @@ from edgestereo.geometry.calibration.documents import (
     DISTORTION_COUNTS,
     Document,
     lens_named,
-    make_optics,
+    make_camera_model,
 )
+from edgestereo.geometry.camera_model import as_numbers
 from edgestereo.geometry.cameras import Camera, projected_camera
-from edgestereo.geometry.optics import as_numbers
 
 _PROJECTION, _DISTORTION = (
     ("projection_matrix", "projection", "p"),
@@ -27,7 +27,7 @@ def is_camera_info(document: Document) -> bool:
 
 def read_camera_info(document: Document) -> Camera:
     distorted = document.get(*_DISTORTION)
-    optics = make_optics(
+    optics = make_camera_model(
         document.numbers(_MATRIX, 9),
         document.numbers(_DISTORTION, *DISTORTION_COUNTS) if distorted else np.zeros(5),
         lens_named(document.get("distortion_model") or "plumb_bob"),

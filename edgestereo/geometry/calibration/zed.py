@@ -8,7 +8,7 @@ import numpy as np
 
 from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Size
-from edgestereo.geometry.calibration.documents import Document, camera_matrix, make_optics
+from edgestereo.geometry.calibration.documents import Document, camera_matrix, make_camera_model
 from edgestereo.geometry.cameras import Camera, Cameras, pose_of, rig_from_cameras
 from edgestereo.geometry.rig import Rig
 
@@ -63,7 +63,7 @@ def _cameras(sections: dict[str, Document], mode: str) -> dict[int, Camera]:
         lens = own if own.has("k1") else sections[f"{side}_DISTO"]
         is_fisheye = lens.has("k4") and not lens.has("p1")
         names = _FISHEYE_TERMS if is_fisheye else _PINHOLE_TERMS
-        optics = make_optics(
+        optics = make_camera_model(
             camera_matrix(*map(own.number, ("fx", "fy", "cx", "cy"))),
             np.array([_or_zero(lens, name) for name in names]),
             "fisheye" if is_fisheye else "pinhole",

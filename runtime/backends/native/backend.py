@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 
 from edgestereo.errors import BackendError, ModelError
-from edgestereo.export.models import Model
 from edgestereo.formats.arrays import Array
+from edgestereo.models.base import Model
 from edgestereo.network.padding import padding_px
-from edgestereo.runtime.backends.base import Backend, Job, LayerTime
+from edgestereo.runtime.backends.base import Backend, LayerTime, SessionOptions
 from edgestereo.runtime.backends.native.executor import Executor
 from edgestereo.runtime.backends.native.library import load_library
 from edgestereo.runtime.backends.native.network import find_unsupported_part, wire_network
@@ -37,8 +37,8 @@ class NativeBackend(Backend):
             )
         model.weights()
 
-    def __init__(self, job: Job) -> None:
-        model, library, (width, height) = job.model, load_library(), job.size
+    def __init__(self, options: SessionOptions) -> None:
+        model, library, (width, height) = options.model, load_library(), options.size
         self._margins_px = top, bottom, left, right = *padding_px(height), *padding_px(width)
         shape = top + height + bottom, left + width + right, 3
         self._views = {name: np.zeros(shape, np.uint8) for name in ("left", "right")}

@@ -1,0 +1,1 @@
+"""Readers of stored data sets: the public benchmarks, and training sets."""

@@ -1,0 +1,220 @@
+"""Stored training sets, each in its native layout and encoding."""
+
+import json
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from edgestereo.data.datasets.benchmarks import find_benchmarks
+from edgestereo.data.sample import StereoSample, read_sample
+from edgestereo.errors import InputError
+from edgestereo.formats.arrays import FloatMap, size_of
+from edgestereo.formats.files import read_text
+from edgestereo.formats.images import read_image
+from edgestereo.formats.maps import MAP_SUFFIXES, read_disparity, read_pfm, read_png16
+from edgestereo.formats.pairs import find_pairs, list_folder
+from edgestereo.formats.pixels import to_grey
+
+_MAX_LIST_MB, _MAX_SETTINGS_MB = 200, 1
+
+
+class TrainingSet(ABC):
+    """Samples are listed by name alone, since a set may hold a million of them."""
+
+    layout: ClassVar[str]
+
+    def __init__(self, root: Path) -> None:
+        if not root.exists():
+            raise InputError(f"There is no {root}. Correct the source's path, or give --data.")
+        self.root = root
+        self.names = list(self._find())
+        if not self.names:
+            raise InputError(f"{root} holds no samples. It needs {self.layout}.")
+
+    @abstractmethod
+    def _find(self) -> Iterator[str]: ...
+
+    @abstractmethod
+    def read(self, name: str) -> StereoSample:
+        """An InputError names the file that cannot be used."""
+
+    def _paths_like(self, pattern: str) -> Iterator[str]:
+        """Absolute, with forward slashes: the root itself may be a part of the layout."""
+        seen, matches = set(), re.compile(pattern).search
+        for folder, children, files in os.walk(self.root.absolute(), followlinks=True):
+            # Data sets are often linked together from several disks, and a link may loop.
+            if (real := os.path.realpath(folder)) in seen:
+                children.clear()
+                continue
+            seen.add(real)
+            children[:] = sorted(child for child in children if not child.startswith("."))
+            prefix = Path(folder).as_posix()
+            paths = (f"{prefix}/{file}" for file in sorted(files) if not file.startswith("."))
+            yield from filter(matches, paths)
+
+
+class SceneFlow(TrainingSet):
+    """FlyingThings3D, Monkaa and Driving, in both passes, without the TEST split."""
+
+    layout = "frames_cleanpass/.../left/N.png beside disparity/.../left/N.pfm"
+    _PATTERN = (
+        r"(.*)/(frames_(?:clean|final)pass(?:_webp)?)/(?!TEST/)(.+)/left/(\d+)(\.png|\.webp)$"
+    )
+
+    def _find(self) -> Iterator[str]:
+        return self._paths_like(f"^{self._PATTERN}")
+
+    def read(self, name: str) -> StereoSample:
+        top, frames, clip, frame, suffix = re.findall(self._PATTERN, name)[0]
+        right = Path(top, frames, clip, "right", frame + suffix)
+        truth = Path(top, "disparity", clip, "left", f"{frame}.pfm")
+        return read_sample(Path(name), right, truth, read_pfm)
+
+
+class Sintel(TrainingSet):
+    """Occluded pixels are left out, as RAFT-Stereo does."""
+
+    layout = "training/clean_left/SCENE/frame_N.png, with clean_right, disparities and occlusions"
+    _PATTERN = r"(.*)/(clean|final)_left/([^/]+/frame_\d+\.png)$"
+
+    def _find(self) -> Iterator[str]:
+        return self._paths_like(f"^{self._PATTERN}")
+
+    def read(self, name: str) -> StereoSample:
+        top, rendering, frame = re.findall(self._PATTERN, name)[0]
+
+        def read_truth(path: Path) -> FloatMap:
+            colours, mask = read_image(path), Path(top, "occlusions", frame)
+            if colours.ndim != 3 or colours.dtype != np.uint8:
+                raise InputError(f"{path} is not 8-bit colour. Use the data set's original file.")
+            disparity_px = colours @ np.array([4, 1 / 64, 1 / 16384], np.float32)
+            return _without(disparity_px, to_grey(read_image(mask)) > 0, mask)
+
+        right = Path(top, f"{rendering}_right", frame)
+        return read_sample(Path(name), right, Path(top, "disparities", frame), read_truth)
+
+
+class FallingThings(TrainingSet):
+    layout = "N.left.jpg, N.right.jpg and N.left.depth.png, beside _camera_settings.json"
+    _BASELINE_M, _STEPS_PER_M = 0.06, 10_000
+
+    def _find(self) -> Iterator[str]:
+        return self._paths_like(r"\.left\.jpg$")
+
+    def read(self, name: str) -> StereoSample:
+        stem = name.removesuffix("left.jpg")
+        focal_px = _focal_px(Path(name).with_name("_camera_settings.json"))
+        return read_sample(
+            Path(name),
+            Path(f"{stem}right.jpg"),
+            Path(f"{stem}left.depth.png"),
+            lambda path: focal_px * self._BASELINE_M / read_png16(path, self._STEPS_PER_M),
+        )
+
+
+@lru_cache(maxsize=1024)
+def _focal_px(path: Path) -> float:
+    text = read_text(path, _MAX_SETTINGS_MB)
+    try:
+        return float(json.loads(text)["camera_settings"][0]["intrinsic_settings"]["fx"])
+    except (ValueError, LookupError, TypeError) as cause:
+        raise InputError(f"{path} gives no fx for its first camera. Copy it again.") from cause
+
+
+class CreStereo(TrainingSet):
+    layout = "N_left.jpg, N_right.jpg and N_left.disp.png"
+
+    def _find(self) -> Iterator[str]:
+        return self._paths_like(r"_left\.jpg$")
+
+    def read(self, name: str) -> StereoSample:
+        stem = name.removesuffix("left.jpg")
+        right, truth = Path(f"{stem}right.jpg"), Path(f"{stem}left.disp.png")
+        return read_sample(Path(name), right, truth, lambda path: read_png16(path, 32))
+
+
+class NerfStereo(TrainingSet):
+    """Its truth belongs to the centre view of three, so the pair is centre and right."""
+
+    layout = "a list file with five paths a line: left, centre, right, disparity and AO"
+    _MIN_OPACITY, _MAX_DISPARITY_PX = 0.5, 512
+
+    def _find(self) -> Iterator[str]:
+        if self.root.is_dir():
+            lists = [path for path in list_folder(self.root) if path.suffix.lower() == ".txt"]
+            if len(lists) != 1:
+                raise InputError(f"{self.root} holds {len(lists)} list files. Name the one to use.")
+            (self.root,) = lists
+        for number, line in enumerate(read_text(self.root, _MAX_LIST_MB).splitlines(), 1):
+            if line.strip() and not line.lstrip().startswith("#"):
+                if len(line.split()) != 5:
+                    raise InputError(f"Line {number} of {self.root} is wrong. Give {self.layout}.")
+                yield line
+
+    def read(self, name: str) -> StereoSample:
+        _, centre, right, truth, opacity = (self.root.parent / each for each in name.split())
+
+        def read_truth(path: Path) -> FloatMap:
+            disparity_px = read_png16(path, 64)
+            disparity_px[disparity_px > self._MAX_DISPARITY_PX] = np.nan
+            solid = read_png16(opacity, 2**16) > self._MIN_OPACITY
+            return _without(disparity_px, ~solid, opacity)
+
+        return read_sample(centre, right, truth, read_truth)
+
+
+def _without(disparity_px: FloatMap, unknown: FloatMap, mask: Path) -> FloatMap:
+    if unknown.shape != disparity_px.shape:
+        raise InputError(
+            f"{mask} is {size_of(unknown)}, but its disparity is {size_of(disparity_px)}. "
+            "Use files of one resolution."
+        )
+    return np.where(unknown, np.float32(np.nan), disparity_px)
+
+
+class OwnPairs(TrainingSet):
+    """A pair folder with a map for each pair in disparity/, or any set that `eval` reads."""
+
+    layout = "left/, right/ and disparity/ with the same file names"
+
+    def _find(self) -> Iterator[str]:
+        folders = {path.name.lower(): path for path in list_folder(self.root)}
+        if "disparity" in folders:
+            self._files = dict(self._labelled(folders["disparity"]))
+            return iter(self._files)
+        try:
+            scenes = [scene for each in find_benchmarks(self.root) for scene in each.scenes]
+        except InputError as cause:
+            raise InputError(f"{self.root} needs {self.layout}. Or else: {cause}") from cause
+        self._files = {str(each.left): (each.left, each.right, each.truth) for each in scenes}
+        return iter(self._files)
+
+    def _labelled(self, folder: Path) -> Iterator[tuple[str, tuple[Path, Path, Path]]]:
+        maps = {p.stem: p for p in list_folder(folder) if p.suffix.lower() in MAP_SUFFIXES}
+        for name, left, right, _ in find_pairs(self.root):
+            assert right is not None, "a folder holds no side-by-side images"
+            if name not in maps:
+                raise InputError(
+                    f"{folder} has no {name}.pfm, .npy or .png. Add it, or move {left} and its "
+                    "other view away."
+                )
+            yield name, (left, right, maps[name])
+
+    def read(self, name: str) -> StereoSample:
+        return read_sample(*self._files[name], read_disparity)
+
+
+TRAINING_SETS: dict[str, type[TrainingSet]] = {
+    "sceneflow": SceneFlow,
+    "sintel": Sintel,
+    "falling-things": FallingThings,
+    "crestereo": CreStereo,
+    "nerf-stereo": NerfStereo,
+    "pairs": OwnPairs,
+}

@@ -1,0 +1,1 @@
+"""Procedural scenes made of flat, textured cards."""

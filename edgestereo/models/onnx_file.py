@@ -1,0 +1,73 @@
+"""ONNX files that carry a model card, a checksum and a map of their weights in their metadata."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from edgestereo.errors import BackendError, ModelError
+from edgestereo.formats.arrays import Array
+from edgestereo.formats.checksum import Checksum, checksum_of
+from edgestereo.formats.files import MAX_MODEL_MB, read_file
+from edgestereo.formats.records import parse_stored
+from edgestereo.models.card import ModelCard
+from edgestereo.models.onnx_weights import WeightMap, map_weights, mapped_weights
+
+_CARD_KEY, _CHECKSUM_KEY = "edgestereo.card", "edgestereo.checksum"
+_WEIGHTS_KEY = "edgestereo.weights"
+
+
+def _weights_checksum(graph: onnx.ModelProto) -> Checksum:
+    return checksum_of(each.raw_data for each in graph.graph.initializer)
+
+
+def _metadata(graph: onnx.ModelProto) -> dict[str, str]:
+    return {each.key: each.value for each in graph.metadata_props}
+
+
+def encode_onnx(
+    graph: onnx.ModelProto, card: ModelCard, weights: Mapping[str, Array] | None = None
+) -> bytes:
+    """`weights` are those that the graph was made from, for `read_weights` to give back."""
+    checksum = _weights_checksum(graph).model_dump_json()
+    metadata = {_CARD_KEY: card.model_dump_json(), _CHECKSUM_KEY: checksum}
+    if weights is not None:
+        metadata[_WEIGHTS_KEY] = map_weights(graph, metadata[_CARD_KEY], weights).model_dump_json()
+    onnx.helper.set_model_props(graph, metadata)
+    content: bytes = graph.SerializeToString()
+    return content
+
+
+def read_onnx(path: Path) -> tuple[onnx.ModelProto, ModelCard]:
+    try:
+        graph = onnx.load_model_from_string(read_file(path, MAX_MODEL_MB, ModelError))
+    except DecodeError as cause:
+        raise ModelError(
+            f"{path} is truncated, damaged or not ONNX. Copy or export it again."
+        ) from cause
+    metadata = _metadata(graph)
+    if _CARD_KEY not in metadata:
+        raise ModelError(f"{path} has no model card. Make the file with `edgestereo export`.")
+    card = parse_stored(ModelCard, metadata[_CARD_KEY], path)
+    if _CHECKSUM_KEY in metadata:
+        stored = parse_stored(Checksum, metadata[_CHECKSUM_KEY], path)
+        stored.check(_weights_checksum(graph), path)
+    return graph, card
+
+
+def read_weights(graph: onnx.ModelProto, path: Path) -> dict[str, Array]:
+    """Of a graph from `read_onnx`. Raises a BackendError, since other back ends may run it."""
+    metadata = _metadata(graph)
+    if _WEIGHTS_KEY not in metadata:
+        raise BackendError(
+            f"{path} does not name its weights, as only a recent FP32 export of the zero family "
+            "does. Export it again from its checkpoint, or choose another back end."
+        )
+    mapped = parse_stored(WeightMap, metadata[_WEIGHTS_KEY], path, BackendError)
+    if (weights := mapped_weights(mapped, graph, metadata[_CARD_KEY])) is None:
+        raise BackendError(
+            f"{path} was changed after its export, so only its graph says what it computes. "
+            "Export it again from its checkpoint, or choose another back end."
+        )
+    return weights

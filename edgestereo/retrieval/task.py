@@ -1,0 +1,106 @@
+"""Teaching a retrieval network to tell clips apart: first its views, then its disparity."""
+
+import copy
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from edgestereo.data.mixture import draw_readable
+from edgestereo.formats.arrays import Array, FloatMap, Image
+from edgestereo.models.pretrained import initial_extractor
+from edgestereo.network.checkpoint import RetrievalCheckpoint, save_checkpoint
+from edgestereo.network.checkpoint_file import TrainingStage
+from edgestereo.network.model import StereoNetwork
+from edgestereo.retrieval.dataset import ClipSet, Item
+from edgestereo.retrieval.recipe import RetrievalRecipe
+from edgestereo.training.task import SampleLoader, TrainingTask, Validation
+
+_BRANCHES = ("views", "disparity")
+
+
+@torch.no_grad()
+def match(stereo: StereoNetwork, left: Image, right: Image) -> FloatMap:
+    disparity_px: FloatMap = stereo(torch.tensor(left[None]), torch.tensor(right[None]))[0][
+        0
+    ].numpy()
+    return disparity_px
+
+
+class RetrievalTask(TrainingTask):
+    static_graph = False
+
+    def __init__(
+        self, recipe: RetrievalRecipe, data: Path = Path(), stereo: StereoNetwork | None = None
+    ) -> None:
+        """`stereo` gives `3d-d` its disparity, in place of the bundled model."""
+        self._recipe = recipe
+        self.extractor = initial_extractor(
+            recipe.spec, imagenet=recipe.imagenet, seed=recipe.seed, stereo=stereo
+        )
+        # A copy stays on the CPU, for the processes that load samples.
+        stereo = copy.deepcopy(self.extractor.stereo)
+        self._clips = ClipSet(recipe, data, partial(match, stereo) if stereo else None)
+        self._branches = 2 if recipe.method == "3d-d" else 1
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(recipe.seed)
+            shape = recipe.spec.part_length, len(self._clips.clips)
+            self.classifiers = nn.ModuleList(nn.Linear(*shape) for _ in range(self._branches))
+        self.network = nn.ModuleList([self.extractor, self.classifiers])
+
+    @property
+    def batch_sizes(self) -> set[int]:
+        return {self._recipe.batch}
+
+    def phase_at(self, progress: float) -> int:
+        return min(int(progress * self._branches), self._branches - 1)
+
+    def feed(self, phase: int) -> SampleLoader:
+        return SampleLoader(
+            self._recipe.batch, partial(_draw, self._clips, self._clips.training, self._recipe.seed)
+        )
+
+    def predict(self, batch: Sequence[Tensor], phase: int) -> Tensor:
+        left, right, disparity_px, _ = batch
+        extractor = self.extractor
+        found = (
+            extractor.describe_disparity(disparity_px)
+            if phase
+            else extractor.describe_views(left, right)
+        )
+        logits: Tensor = self.classifiers[phase](found)
+        return logits
+
+    def loss(self, prediction: Tensor, batch: Sequence[Tensor]) -> Tensor:
+        """Equation 4. Where each view is classified alone, both have the pair's class."""
+        return F.cross_entropy(
+            prediction.float(), batch[3].repeat(len(prediction) // len(batch[3]))
+        )
+
+    @torch.no_grad()
+    def validate(self, device: torch.device) -> Validation:
+        self.network.eval()
+        items, right = self._clips.test or self._clips.training, np.zeros(self._branches)
+        for index in range(count := self._recipe.validation_pairs):
+            sample = _draw(self._clips, items, self._recipe.seed, index, [])
+            batch = [torch.tensor(each[None], device=device) for each in sample]
+            for phase in range(self._branches):
+                right[phase] += bool(self.predict(batch, phase).mean(0).argmax() == batch[3])
+        found = dict(zip(_BRANCHES, (100 * right / count).tolist(), strict=False))
+        summary = ", ".join(f"{value:.0f}% right by {name}" for name, value in found.items())
+        return Validation({f"{name}_percent": value for name, value in found.items()}, summary, {})
+
+    def save(self, path: Path, stages: tuple[TrainingStage, ...]) -> None:
+        save_checkpoint(path, RetrievalCheckpoint(self.extractor, stages))
+
+
+def _draw(
+    clips: ClipSet, items: Sequence[Item], seed: int, index: int, skipped: list[str]
+) -> Sequence[Array]:
+    rng = np.random.default_rng([seed, index])
+    item, sample = draw_readable(rng, items, lambda each: (each, clips.read(each)), skipped)
+    return sample.left, sample.right, sample.disparity_px, np.array(item.clip)

@@ -1,0 +1,1 @@
+"""The `tensorrt` back end, and all that runs an engine."""

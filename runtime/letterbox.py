@@ -1,0 +1,98 @@
+"""How a frame of any size reaches the network, and how the network's maps come back.
+
+Every back end shares this one path.
+"""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from edgestereo.formats.arrays import FloatMap, Image, Mask, Size, size_of
+from edgestereo.models.engine_card import SizeRange
+from edgestereo.network.padding import padded_size, padding_px
+
+DEFAULT_MAX_WIDTH_PX = 1280
+_EDGE_STEP_PX = 0.25
+_TOO_NEAR_ABOVE = 0.5
+
+
+@dataclass(frozen=True)
+class Letterbox:
+    """The frame is shrunk to `resized`, and its edge is repeated to fill the `padded` size."""
+
+    frame: Size
+    resized: Size
+    padded: Size
+
+    @property
+    def frame_px_per_network_px(self) -> float:
+        return self.frame.width / self.resized.width
+
+    def _margins_px(self, axis: int) -> tuple[int, int]:
+        # The same split as in the graph, so that padding here changes no result.
+        spare_px = self.padded[axis] - self.resized[axis]
+        before_px = min(padding_px(self.resized[axis])[0], spare_px // 2)
+        return before_px, spare_px - before_px
+
+    def shrunk(self, view: Image) -> Image:
+        if size_of(view) == self.resized:
+            return view
+        return cv2.resize(view, self.resized, interpolation=cv2.INTER_AREA)
+
+    def to_network(self, view: Image) -> Image:
+        """(H, W, 3) -> (1, canvas H, canvas W, 3)."""
+        margins_px = (*self._margins_px(1), *self._margins_px(0))
+        return cv2.copyMakeBorder(self.shrunk(view), *margins_px, cv2.BORDER_REPLICATE)[None]
+
+    def _cropped(self, output: FloatMap) -> FloatMap:
+        x, y = self._margins_px(0)[0], self._margins_px(1)[0]
+        return output[0, y : y + self.resized.height, x : x + self.resized.width]
+
+    def disparity_px(self, output: FloatMap) -> FloatMap:
+        """A new array, in the frame's own pixels, never negative."""
+        # `np.maximum` with a scalar takes four times as long.
+        small_px: FloatMap = self._cropped(output).clip(0, np.inf)
+        if self.resized == self.frame:
+            return small_px
+        disparity_px: FloatMap = cv2.resize(small_px, self.frame, interpolation=cv2.INTER_LINEAR)
+        nearest_px = cv2.resize(small_px, self.frame, interpolation=cv2.INTER_NEAREST_EXACT)
+        # Across an edge, interpolation would put points in the air between two surfaces.
+        at_edge = cv2.absdiff(disparity_px, nearest_px) > _EDGE_STEP_PX
+        np.copyto(disparity_px, nearest_px, where=at_edge)
+        disparity_px *= np.float32(self.frame_px_per_network_px)
+        return disparity_px
+
+    def confidence(self, output: FloatMap) -> FloatMap:
+        return cv2.resize(self._cropped(output), self.frame, interpolation=cv2.INTER_NEAREST_EXACT)
+
+    def too_near(self, output: FloatMap | None) -> Mask:
+        """From the network's probability, if it gives one."""
+        if output is None:
+            return np.zeros(self.frame[::-1], bool)
+        small = (self._cropped(output) > _TOO_NEAR_ABOVE).view(np.uint8)
+        return cv2.resize(small, self.frame, interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
+
+
+def plan_letterbox(
+    frame: Size, *, size: Size | None, sizes: SizeRange | None, max_scale: float
+) -> Letterbox:
+    """`size` is the user's choice, and `sizes` what the model allows. Frames are never enlarged."""
+    if sizes and sizes.smallest == sizes.largest:
+        size = sizes.usual
+    room = size or (sizes and sizes.largest)
+    scale = min(
+        1.0,
+        max_scale,
+        1.0 if size else DEFAULT_MAX_WIDTH_PX / frame.width,
+        *((room.width / frame.width, room.height / frame.height) if room else ()),
+    )
+    # Rounding the width down keeps the range that `max_scale` was chosen for.
+    resized = Size(
+        max(1, math.floor(frame.width * scale + 1e-6)), max(1, round(frame.height * scale))
+    )
+    padded = padded_size(size or resized)
+    if sizes:
+        padded = Size(*np.clip(padded, sizes.smallest, sizes.largest).tolist())
+    return Letterbox(frame, resized, padded)

@@ -1,0 +1,117 @@
+"""A model on a back end. Everything that runs a model does so through a `Session`."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from edgestereo.errors import InputError, ModelError
+from edgestereo.export.engine import BuildProgress
+from edgestereo.formats.arrays import Array
+from edgestereo.models.base import Model
+from edgestereo.runtime.backends.base import Backend, LayerTime, SessionOptions
+from edgestereo.runtime.backends.choice import choose_backend
+from edgestereo.runtime.device_arrays import DeviceArray
+from edgestereo.runtime.heap import keep_frames_on_heap
+
+
+class Session:
+    """Runs one model on one back end. Any thread may call it; the calls queue.
+
+    The back end is chosen at once. The network is loaded by the first run, and again whenever the
+    inputs have a new size. Inputs and outputs are arrays by name, as in `model.signature`.
+
+    Args:
+        backend: A name from `edgestereo doctor`, or `auto` for the fastest that runs the model.
+        precision: `fp32`, `fp16`, `bf16` or `int8`. None takes the back end's default.
+        compiled: Run `torch.compile` first, on a PyTorch back end.
+        progress: Called with (phase, steps done, steps in all) while an engine is built.
+
+    Raises:
+        BackendError: The back end cannot run on this machine, or cannot run this model.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        backend: str = "auto",
+        precision: str | None = None,
+        *,
+        compiled: bool = False,
+        progress: BuildProgress | None = None,
+    ) -> None:
+        self.model = model
+        self.backend, self.precision = choose_backend(model, backend, precision)
+        if compiled and not self.backend.name.startswith("torch"):
+            raise InputError("Only PyTorch compiles. Choose the torch or torch-cuda back end.")
+        self._compiled, self._progress = compiled, progress
+        self._loaded: tuple[SessionOptions, Backend] | None = None
+        self._lock, self._closed = threading.Lock(), False
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Return outputs that the caller may keep. A ModelError says that one is not finite."""
+        with self.borrow_outputs(inputs) as outputs:
+            return {name: each.copy() for name, each in outputs.items()}
+
+    @contextmanager
+    def borrow_outputs(self, inputs: Mapping[str, Array]) -> Iterator[Mapping[str, Array]]:
+        """Like `run`, with no copy: the arrays are the back end's, and valid only in the block."""
+        with self._lock:
+            outputs = self._load(inputs).run(inputs)
+            if not all(np.isfinite(each).all() for each in outputs.values()):
+                raise ModelError(
+                    f"{self.model.name} gave values that are not finite in {self.precision}. "
+                    "Use fp32, or export the model again."
+                )
+            yield outputs
+
+    def run_on_device(
+        self, inputs: Mapping[str, DeviceArray], stream: int
+    ) -> Mapping[str, DeviceArray]:
+        """Queue a run on a CUDA stream. The next run overwrites the outputs."""
+        with self._lock:
+            return self._load(inputs).run_on_device(inputs, stream)
+
+    def run_network(self, inputs: Mapping[str, Array]) -> None:
+        """Repeat the last run, for timing, with no copy to or from a GPU."""
+        with self._lock:
+            self._load(inputs).run_network(inputs)
+
+    def layer_times(self, inputs: Mapping[str, Array], runs: int) -> list[LayerTime]:
+        """Time each layer, in a copy of the network that is loaded with profiling on."""
+        with closing(self.backend(replace(self._options(inputs), profiled=True))) as backend:
+            return backend.layer_times(inputs, runs)
+
+    def _options(self, inputs: Mapping[str, Any]) -> SessionOptions:
+        size = self.model.signature.size_of(inputs)
+        return SessionOptions(self.model, size, self.precision, self._compiled, self._progress)
+
+    def _load(self, inputs: Mapping[str, Any]) -> Backend:
+        if self._closed:
+            raise InputError(f"{self.model.name} is closed. Open it again.")
+        options = self._options(inputs)
+        if self._loaded is None or self._loaded[0] != options:
+            self.model.check_memory(options.size)
+            self._unload()
+            self._loaded = options, self.backend(options)
+            keep_frames_on_heap()
+        return self._loaded[1]
+
+    def _unload(self) -> None:
+        loaded, self._loaded = self._loaded, None
+        if loaded:
+            loaded[1].close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._unload()
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,243 @@
+import importlib.util
+import os
+import shlex
+from unittest.mock import Mock
+
+import numpy as np
+import plyfile
+import pytest
+
+from edgestereo import Rig
+from edgestereo.formats.images import read_image
+from edgestereo.formats.maps import read_disparity, read_pfm
+from edgestereo.runtime.picture import draw_picture, scale_label
+from edgestereo.runtime.result import DepthFilter, DepthResult
+from tests.support import (
+    MIDDLEBURY_CALIB,
+    fail,
+    files_under,
+    invoke,
+    run_python,
+    save,
+    save_pair,
+    shifted_pair,
+    succeed,
+    succeed_json,
+)
+
+FAST = "--model", "zero-rt", "--backend", "onnxruntime"
+PAIR = "left.png", "right.png"
+RIG = "--focal-px", 500, "--baseline-m", 0.1
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_a_pair(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_pair(tmp_path)
+    (tmp_path / "calib.txt").write_text(MIDDLEBURY_CALIB)
+
+
+def test_a_pair_and_its_calibration_give_every_output(tmp_path):
+    printed = succeed("depth", *PAIR, "--calib", "calib.txt", "-o", "out", *FAST).stdout
+    assert "Nearest measurable depth: 0.30 m" in printed
+    out = tmp_path / "out"
+    names = ["cloud.ply", "confidence.pfm", "depth.pfm", "disparity.pfm", "picture.png"]
+    assert files_under(out) == names
+    depth_m, confidence = read_pfm(out / "depth.pfm"), read_pfm(out / "confidence.pfm")
+    assert np.nanmedian(depth_m) == pytest.approx(4, rel=0.02)
+    assert np.array_equal(np.isfinite(depth_m), confidence >= 0.5)
+    cloud = plyfile.PlyData.read(out / "cloud.ply")["vertex"]
+    rows, columns = np.nonzero(np.isfinite(depth_m))
+    assert 500 * cloud["x"] / cloud["z"] + 90 == pytest.approx(columns, abs=0.01)
+    assert 500 * cloud["y"] / cloud["z"] + 47 == pytest.approx(rows, abs=0.01)
+    assert np.array_equal(cloud["red"], shifted_pair()[0][rows, columns, 0])
+
+
+@pytest.mark.parametrize("name", ["d.pfm", "d.npy", "d.png", "D.PFM"])
+def test_the_suffix_picks_the_format(tmp_path, name):
+    succeed("depth", *PAIR, "-o", name, *FAST)
+    assert np.median(read_disparity(tmp_path / name)) == pytest.approx(10, abs=0.25)
+
+
+def test_depth_as_png_is_in_millimetres(tmp_path):
+    succeed("depth", *PAIR, "-o", "z.png", "--save", "depth", "--min-confidence", 0, *RIG, *FAST)
+    depth_mm = read_image(tmp_path / "z.png")
+    assert depth_mm.all()
+    assert np.median(depth_mm) == pytest.approx(5000, rel=0.025)
+
+
+def test_a_side_by_side_image_and_a_name_that_is_not_text(tmp_path):
+    both = save(tmp_path / os.fsdecode(b"caf\xe9 $(x).png"), np.hstack(shifted_pair()))
+    assert "side by side" in succeed("depth", both, "-o", "a.npy", *FAST).stderr
+    succeed("depth", *PAIR, "-o", "b.npy", *FAST)
+    assert np.array_equal(np.load("a.npy"), np.load("b.npy"))
+
+
+@pytest.fixture
+def sequence(tmp_path):
+    for name, shift_px in {"9": 6, "10": 14}.items():
+        for side, view in zip(("left", "right"), shifted_pair(shift_px), strict=True):
+            save(tmp_path / f"run/{side}/{name}.png", view)
+    return tmp_path / "run"
+
+
+@pytest.mark.parametrize("sources", [["run"], ["run/left", "run/right"]])
+def test_a_folder_gives_a_file_for_each_pair(sequence, tmp_path, sources):
+    options = "--save", "disparity", "--format", "npy"
+    report = succeed_json("depth", *sources, "-o", "out", *options, *FAST)
+    assert [pair["name"] for pair in report["pairs"]] == ["9", "10"]
+    assert files_under(tmp_path / "out") == ["disparity/10.npy", "disparity/9.npy"]
+    assert np.median(np.load("out/disparity/10.npy")) == pytest.approx(14, abs=0.25)
+
+
+def test_the_frames_of_a_folder_share_one_scale(tmp_path):
+    for name, bits in {"1": 1, "2": 4}.items():
+        for side, view in zip(("left", "right"), shifted_pair(), strict=True):
+            save(tmp_path / f"deep/{side}{name}.png", view.astype(np.uint16) << bits)
+    succeed("depth", "deep", "-o", "out", "--save", "cloud", "--min-confidence", 0, *RIG, *FAST)
+    dark, bright = (plyfile.PlyData.read(f"out/cloud/{name}.ply")["vertex"]["red"] for name in "12")
+    assert np.array_equal(dark, bright >> 3)
+
+
+def test_an_interrupted_folder_says_how_far_it_came(sequence, monkeypatch):
+    writes = Mock(side_effect=[None, KeyboardInterrupt])
+    monkeypatch.setattr("edgestereo.runtime.batch.write_atomically", writes)
+    assert "Wrote the first 1 of" in invoke("depth", sequence, "-o", "out", *FAST).stderr
+
+
+def test_one_bad_pair_stops_a_folder_before_it_writes(sequence, tmp_path):
+    last = sequence / "right/10.png"
+    last.write_bytes(last.read_bytes()[:500])
+    assert "10.png is truncated" in fail("depth", "run", "-o", "out", *FAST)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["left.png", "gone.png", "-o", "out"], "gone.png: No such file"),
+        (["left.png", "odd.png", "-o", "out"], "left.png is 192x96, but odd.png is 191x96"),
+        (["left.png", "calib.txt", "-o", "out"], "calib.txt is not an image"),
+        (["odd.png", "-o", "out"], "odd width"),
+        (["odd.png", "odd.png", "-o", "out", "--calib", "gone.txt"], "gone.txt"),
+        (["both.png", "both.png", "-o", "out", "--calib", "calib.txt"], "aspect ratio"),
+        ([*PAIR, "-o", "out.ply"], "needs a calibration"),
+        ([*PAIR, "-o", "out.jpg"], "unknown suffix"),
+        ([*PAIR, "-o", "out.pfm", "--save", "picture"], "Use .png"),
+        ([*PAIR, "-o", "left.png"], "one of the inputs"),
+        ([*PAIR, "-o", "left.png/out"], "Cannot write"),
+        ([".", "-o", "out.pfm"], "Name a folder"),
+        ([*PAIR, "-o", "out", "--focal-px", 500], "both numbers"),
+        ([*PAIR, "-o", "out", "--calib", "calib.txt", *RIG], "Two calibrations"),
+        ([*PAIR, "-o", "out", "--units", "mm", *RIG], "Give --calib"),
+        ([*PAIR, "-o", "out", "--min-confidence", "nan"], "0 to 1"),
+        ([*PAIR, "-o", "out", "--model", "zero_rt"], "zero or zero-rt"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_leaves_nothing(tmp_path, arguments, message):
+    save(tmp_path / "odd.png", shifted_pair(width=191)[0])
+    save(tmp_path / "both.png", np.hstack(shifted_pair()))
+    before = {name: (tmp_path / name).read_bytes() for name in files_under(tmp_path)}
+    assert message in fail("depth", *FAST, *arguments)
+    assert {name: (tmp_path / name).read_bytes() for name in files_under(tmp_path)} == before
+
+
+def test_a_png_that_would_hide_a_near_object_is_refused(tmp_path):
+    save_pair(tmp_path, shifted_pair(300, 900, 128))
+    assert ".pfm" in fail("depth", *PAIR, "-o", "d.png", "--max-disparity", 400, *FAST)
+
+
+def test_swapped_views_get_a_warning(tmp_path):
+    save_pair(tmp_path, shifted_pair(30))
+    assert "swapped" in succeed("depth", *PAIR[::-1], "-o", "d.npy", *FAST).stderr
+    assert "swapped" not in succeed("depth", *PAIR, "-o", "d.npy", *FAST).stderr
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (300, 400), (100, 3000), (4000, 30)])
+def test_the_picture_and_its_scale_agree(shape):
+    ramp_px = np.linspace(50, 10, shape[1], dtype=np.float32) * np.ones((shape[0], 1), "f4")
+    result = DepthResult(ramp_px, None, ramp_px < 0, np.zeros((*shape, 3), np.uint8), None, None)
+    picture = draw_picture(result, DepthFilter())
+    assert 480 <= picture.shape[1] <= 2560
+    if shape == (300, 400):
+        near_end, scale_start = picture[0, 480].astype(int), picture[-35, 40].astype(int)
+        assert near_end[0] > 3 * near_end[2]
+        assert near_end == pytest.approx(scale_start, abs=5)
+    rig = Rig(focal_px=500, baseline_m=0.1)
+    assert [scale_label(20, rig), scale_label(0, rig), scale_label(20, None)] == [
+        "2.5 m",
+        "far",
+        "20.0 px",
+    ]
+
+
+def test_the_picture_obeys_the_depth_limits_and_scales_to_what_is_confident():
+    disparity_px = np.tile(np.repeat(np.float32([180, 50, 25, 10]), 120), (300, 1))
+    confidence = (disparity_px < 100).astype(np.float32)
+    rig = Rig(focal_px=500, baseline_m=0.1)
+    result = DepthResult(
+        disparity_px, confidence, disparity_px < 0, np.zeros((300, 480, 3), np.uint8), rig, None
+    )
+    doubtful, at_1_m, at_2_m, at_5_m = draw_picture(result, DepthFilter(max_depth_m=3))[0, 540::120]
+    assert doubtful.tolist() == at_1_m.tolist() != at_2_m.tolist()
+    assert at_2_m.any()
+    assert not at_5_m.any()
+
+
+def test_the_environment_can_name_the_back_end(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    save_pair(tmp_path, shifted_pair())
+    monkeypatch.setenv("EDGESTEREO_BACKEND", "torch")
+    assert succeed_json("depth", *PAIR, "-o", "d.npy", "--model", "zero-rt")["backend"] == "torch"
+
+
+def test_the_demo_prints_figures_and_a_command_that_works(tmp_path):
+    printed = succeed("demo", "-o", "my demo", *FAST).stdout
+    assert "Motorcycle" in printed
+    first_m = read_pfm(tmp_path / "my demo/depth.pfm")
+    succeed(*shlex.split(printed.partition("Next:")[2])[1:], *FAST)
+    assert np.allclose(read_pfm(tmp_path / "my demo/depth.pfm"), first_m, equal_nan=True)
+    assert 2 < np.nanmedian(first_m) < 4
+
+
+def test_the_demo_renders_a_scene_without_scikit_image(monkeypatch):
+    find_spec = importlib.util.find_spec
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda n, *a: n != "skimage" and find_spec(n, *a)
+    )
+    report = succeed_json("demo", *FAST)
+    assert "rendered" in report["pair"]
+    assert 0 < report["epe_px"] < 1
+
+
+def test_the_plain_commands_need_no_torch_and_the_rest_name_their_extra(tmp_path):
+    code = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "skimage", "openvino", "matplotlib"]))
+from edgestereo.cli.main import main
+main(sys.argv[1:])
+"""
+    depth = "depth", *(tmp_path / name for name in PAIR), "-o", tmp_path / "out", *RIG
+    assert run_python(code, *depth).returncode == 0
+    assert run_python(code, "--help").returncode == 0
+    for arguments, extra in [
+        ((*depth, "--iters", 1, "--backend", "onnxruntime"), "train"),
+        ((*depth, "--backend", "openvino"), "openvino"),
+        (("train", "zero", "-o", tmp_path / "run"), "train"),
+    ]:
+        message = run_python(code, *arguments).stderr
+        assert f"pip install 'edgestereo[{extra}]'" in message
+        assert "Traceback" not in message
+
+
+def test_likely_slips_are_warned_of(tmp_path):
+    left, right = save_pair(tmp_path)
+
+    def told(*arguments):
+        return succeed("depth", left, *arguments, *FAST).stderr
+
+    assert "one picture" in told(left, "-o", tmp_path / "d.pfm")
+    assert "--save depth" in told(right, "-o", tmp_path / "depth.png")
+    slips = told(right, "--focal-px", 3.6, "--baseline-m", 120, "-o", tmp_path / "out")
+    assert ("baseline 120 m" in slips, "not in mm" in slips) == (True, True)
+    assert "earlier run" in told(right, "-o", tmp_path / "out")
