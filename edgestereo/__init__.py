@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from edgestereo.geometry.rig import Rig
     from edgestereo.retrieval.index import Match, PlaceIndex
     from edgestereo.runtime.estimator import DepthEstimator
-    from edgestereo.runtime.live.stream import DepthStream
+    from edgestereo.runtime.pipeline import DepthStream
     from edgestereo.runtime.result import DepthFrame, DepthResult, DeviceResult
 
 __version__ = VERSION
@@ -44,7 +44,7 @@ _HOMES = {
     "load_rig": "geometry.calibration.loading",
     "Rig": "geometry.rig",
     "DepthEstimator": "runtime.estimator",
-    "DepthStream": "runtime.live.stream",
+    "DepthStream": "runtime.pipeline",
     **dict.fromkeys(("Match", "PlaceIndex"), "retrieval.index"),
     **dict.fromkeys(("DepthFrame", "DepthResult", "DeviceResult"), "runtime.result"),
 }

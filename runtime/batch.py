@@ -1,19 +1,15 @@
-"""Depth for pairs on disk."""
+"""Depth for image files. They take the same pipeline as a camera, with files as the sink."""
 
 import logging
-import os
-import time
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from edgestereo.errors import OutputError
 from edgestereo.formats.arrays import Size, size_of
-from edgestereo.formats.files import write_atomically
-from edgestereo.formats.pairs import PairFiles
+from edgestereo.formats.files import refuse_to_overwrite
 from edgestereo.runtime.estimator import DepthEstimator
-from edgestereo.runtime.outputs import OutputPlan
-from edgestereo.runtime.result import confident_share, find_doubt
+from edgestereo.runtime.result import confident_share
+from edgestereo.runtime.sinks.files import FileSink
+from edgestereo.runtime.sources.images import ImageSource, Track
 
 log = logging.getLogger(__name__)
 
@@ -29,27 +25,36 @@ class PairReport(NamedTuple):
     files: list[Path]
 
 
-def refuse_to_overwrite(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
-    real_inputs = {os.path.realpath(path) for path in inputs}
-    for path in outputs:
-        if os.path.realpath(path) in real_inputs:
-            raise OutputError(f"{path} is one of the inputs. Choose another output name.")
-
-
-def process_pair(
-    estimator: DepthEstimator, pair: PairFiles, plan: OutputPlan, *, rectified: bool
-) -> PairReport:
-    views = pair.read()
-    started = time.perf_counter()
-    result = estimator.estimate(*views, rectified=rectified)
-    seconds = time.perf_counter() - started
-    contents = plan.contents(pair.name, result)
-    write_atomically(contents)
-    share = confident_share(result)
-    if warning := estimator.check_alignment(*views, rectified=rectified) or find_doubt(result):
-        log.warning("%s: %s", pair.left, warning)
-    size = size_of(result.left)
-    whole = (result.max_disparity_px or size.width) >= size.width
-    return PairReport(
-        pair.name, size, seconds, result.nearest_measurable_m, whole, share, warning, list(contents)
+def estimate_files(
+    estimator: DepthEstimator, source: ImageSource, sink: FileSink, track: Track = iter
+) -> list[PairReport]:
+    """Write the outputs of every pair. An output that would replace an input is refused first."""
+    pairs, reports = source.pairs, list[PairReport]()
+    refuse_to_overwrite(
+        (path for pair in pairs for path in (pair.left, pair.right) if path),
+        (path for pair in pairs for path in sink.paths(pair.name).values()),
     )
+    if older := sink.files_of_earlier_runs(pairs[0].name):
+        log.warning("Left from an earlier run, and not made again: %s", ", ".join(older))
+    try:
+        with estimator.open_stream(source) as stream:
+            for pair, frame in zip(track(pairs), stream, strict=True):
+                sink.write(frame)
+                if frame.warning:
+                    log.warning("%s: %s", pair.left, frame.warning)
+                size = size_of(frame.left)
+                report = PairReport(
+                    frame.name,
+                    size,
+                    frame.processing_ms / 1000,
+                    frame.nearest_measurable_m,
+                    (frame.max_disparity_px or size.width) >= size.width,
+                    confident_share(frame),
+                    frame.warning,
+                    list(sink.paths(frame.name).values()),
+                )
+                reports.append(report)
+    finally:
+        if 0 < len(reports) < len(pairs):
+            log.warning("Wrote the first %d of %d pairs.", len(reports), len(pairs))
+    return reports

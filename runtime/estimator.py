@@ -3,8 +3,7 @@
 import os
 import weakref
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edgestereo.errors import CalibrationError, InputError
 from edgestereo.export.conversion import check_size_fits
@@ -17,14 +16,14 @@ from edgestereo.models.base import Model
 from edgestereo.models.bundled import DEFAULT_MODEL
 from edgestereo.models.card import ModelCard
 from edgestereo.models.loading import load_model
+from edgestereo.runtime.checks import positive
 from edgestereo.runtime.device_arrays import device_view, shared_stream
-from edgestereo.runtime.preprocess import Prepared, Preparer, positive
+from edgestereo.runtime.pipeline import DepthStream
+from edgestereo.runtime.postprocess import infer_depth
+from edgestereo.runtime.preprocess import Preprocessor
 from edgestereo.runtime.result import DepthResult, DeviceResult
 from edgestereo.runtime.session import Session
-
-if TYPE_CHECKING:
-    from edgestereo.runtime.live.sources import SourceName
-    from edgestereo.runtime.live.stream import DepthStream
+from edgestereo.runtime.sources.base import Source, SourceOptions, StereoFrame
 
 
 class DepthEstimator:
@@ -44,6 +43,11 @@ class DepthEstimator:
         level_rows: Measure and remove a vertical offset of up to 4 px, in each pair.
         compiled: Run `torch.compile` first, on a PyTorch back end.
         progress: Called with (phase, steps done, steps in all) while an engine is built.
+
+    Raises:
+        InputError: An option cannot be used.
+        ModelError: The model is missing, damaged or not a depth model.
+        BackendError: The back end cannot run on this machine, or cannot run this model.
 
     The first pair of a size loads the network for that size. Any thread may call; calls queue.
     """
@@ -69,15 +73,15 @@ class DepthEstimator:
         self._rig, self._bit_depth = rig, check_bit_depth(bit_depth)
         self._model = model if isinstance(model, Model) else load_model(model, iters)
         self._model.require_task("depth")
-        self._preparer = Preparer(
+        self._preprocess = Preprocessor(
             self._model,
             None if size is None else parse_size(size),
             positive(max_disparity, "largest disparity"),
             positive(min_depth_m, "nearest depth"),
             level_rows,
         )
-        if self._preparer.size:
-            check_size_fits(self._model, self._preparer.size)
+        if self._preprocess.size:
+            check_size_fits(self._model, self._preprocess.size)
         self.session = Session(
             self._model, backend, precision, compiled=compiled, progress=progress
         )
@@ -96,20 +100,30 @@ class DepthEstimator:
         return self.session.precision
 
     def estimate(self, left: Array, right: Array, *, rectified: bool = False) -> DepthResult:
-        """Views are RGB, RGBA or grey, uint8 or uint16, and of any one size.
+        """Estimate the disparity and depth of one pair.
 
-        `rectified=True` skips the rectification that a raw rig would call for.
+        Args:
+            left, right: (H, W) grey, (H, W, 3) RGB or (H, W, 4) RGBA; uint8 or uint16.
+            rectified: The rig is of raw cameras, but these views are rectified already.
+
+        Raises:
+            InputError: A view has another type or shape, or the two differ in size.
+            CalibrationError: The rig does not describe frames of this size.
         """
-        return self._infer(self._prepare(left, right, None, None, rectified=rectified))
+        return infer_depth(self.session, self._preprocess(self._frame(left, right, rectified)))
 
     def check_alignment(self, left: Array, right: Array, *, rectified: bool = False) -> str | None:
-        """A warning, if the views look swapped or misaligned as the network would get them."""
-        return find_misalignment(*self._prepare(left, right, None, None, rectified=rectified).views)
+        """Return a warning if the views look swapped or misaligned, without running the network."""
+        return find_misalignment(*self._preprocess(self._frame(left, right, rectified)).views)
+
+    def _frame(self, left: Array, right: Array, rectified: bool) -> StereoFrame:
+        rig = self._rig.for_rectified_input() if self._rig and rectified else self._rig
+        return StereoFrame(left, right, rig, self._bit_depth)
 
     def stream(
         self,
-        source: "SourceName",
-        right_source: "SourceName | None" = None,
+        source: str | int | os.PathLike[str],
+        right_source: str | int | os.PathLike[str] | None = None,
         *,
         rectified: bool = False,
         layout: str = "side-by-side",
@@ -118,52 +132,34 @@ class DepthEstimator:
         fps: float | None = None,
         pixel_format: str | None = None,
         max_skew_ms: float | None = None,
-    ) -> "DepthStream":
-        """Depth from a camera, a URL, ROS topics, a video or a pair folder, as an iterator.
+    ) -> DepthStream:
+        """Open a camera, a URL, ROS topics, a video or a pair folder as an iterator of depth.
 
-        Sources and options are those of `edgestereo live`.
+        Args:
+            source: A source that holds both views, or the left one.
+            right_source: The right one, of the same kind.
+            rectified: As for `estimate`.
+            layout: `side-by-side` or `top-bottom`, for two views in one image.
+            swap: The first view is the right camera's.
+            capture_size: A camera's mode, as the size of its whole frame.
+            fps: A camera's frame rate, or the rate at which to replay a file.
+            pixel_format: A USB camera's, such as `MJPG` or `YUYV`.
+            max_skew_ms: How far apart in time two cameras' frames may be.
+
+        Raises:
+            InputError: The source cannot be opened, or an option does not suit it.
         """
-        from edgestereo.runtime.live.sources import open_source, source_options
-        from edgestereo.runtime.live.stream import DepthStream
+        from edgestereo.runtime.sources.registry import open_source
 
-        options = source_options(
-            layout=layout,
-            swap=swap,
-            capture_size=capture_size,
-            fps=fps,
-            pixel_format=pixel_format,
-            max_skew_ms=max_skew_ms,
-        )
-        opened = open_source(source, right_source, options, needs_rig=self._rig is None)
-        prepare = partial(self._prepare, rectified=rectified)
-        stream = DepthStream(opened, prepare, self._infer, swap=swap)
-        self._streams.add(stream)
+        given: Any = layout, swap, capture_size, fps, pixel_format, max_skew_ms, rectified
+        options = SourceOptions(*given)
+        options = replace(options, rig=self._rig, bit_depth=self._bit_depth, needs_rig=True)
+        return self.open_stream(open_source(source, right_source, options))
+
+    def open_stream(self, source: Source) -> DepthStream:
+        """Start the pipeline on an open source. Closing the stream closes the source."""
+        self._streams.add(stream := DepthStream(source, self._preprocess, self.session))
         return stream
-
-    def _prepare(
-        self, left: Array, right: Array, rig: Rig | None, bit_depth: int | None, *, rectified: bool
-    ) -> Prepared:
-        """`rig` and `bit_depth` are a source's, and yield to the user's."""
-        rig = self._rig or rig
-        if rig is None and self._preparer.min_depth_m:
-            raise CalibrationError("A nearest depth needs a rig. Give one, or a largest disparity.")
-        rig = rig.for_rectified_input() if rig and rectified else rig
-        return self._preparer.prepare(left, right, rig, self._bit_depth or bit_depth)
-
-    def _infer(self, prepared: Prepared) -> DepthResult:
-        letterbox = prepared.letterbox
-        with self.session.borrow_outputs(prepared.inputs) as outputs:
-            disparity_px = letterbox.disparity_px(outputs["disparity"])
-            confidence = letterbox.confidence(outputs["confidence"]) if len(outputs) > 1 else None
-            too_near = letterbox.too_near(outputs.get("too_near"))
-        if confidence is not None and prepared.seen is not None:
-            confidence *= prepared.seen
-            too_near &= prepared.seen
-        range_px = self._model.card.max_disparity_px
-        limit_px = range_px and range_px * letterbox.frame_px_per_network_px
-        return DepthResult(
-            disparity_px, confidence, too_near, prepared.left, prepared.rig, limit_px
-        )
 
     def estimate_on_device(self, left: Any, right: Any, stream: Any = None) -> DeviceResult:
         """Queue an estimate for rectified views that are on the GPU, with no copy to the host.
@@ -176,10 +172,10 @@ class DepthEstimator:
         frame, other = (Size(view.shape[2], view.shape[1]) for view in views.values())
         if frame != other:
             raise InputError(f"The views are {frame} and {other}. Give two of one size.")
-        if self._preparer.level_rows:
+        if self._preprocess.level_rows:
             raise InputError("Views on the device are not levelled. Leave level_rows out.")
         check_size_fits(self._model, check_size(frame, "The left view"))
-        letterbox = self._preparer.letterbox(frame, self._rig and self._rig.for_frame(frame))
+        letterbox = self._preprocess.letterbox(frame, self._rig and self._rig.for_frame(frame))
         if letterbox.resized != frame:
             raise InputError(
                 f"Views on the device are not resized. Shrink them from {frame} to "

@@ -1,7 +1,4 @@
-"""How a frame of any size reaches the network, and how the network's maps come back.
-
-Every back end shares this one path.
-"""
+"""Resizing and padding a frame for the network, and undoing both on the network's maps."""
 
 import math
 from dataclasses import dataclass
@@ -51,7 +48,7 @@ class Letterbox:
         return output[0, y : y + self.resized.height, x : x + self.resized.width]
 
     def disparity_px(self, output: FloatMap) -> FloatMap:
-        """A new array, in the frame's own pixels, never negative."""
+        """Return the disparity as a new array, in the frame's own pixels and never negative."""
         # `np.maximum` with a scalar takes four times as long.
         small_px: FloatMap = self._cropped(output).clip(0, np.inf)
         if self.resized == self.frame:
@@ -68,7 +65,7 @@ class Letterbox:
         return cv2.resize(self._cropped(output), self.frame, interpolation=cv2.INTER_NEAREST_EXACT)
 
     def too_near(self, output: FloatMap | None) -> Mask:
-        """From the network's probability, if it gives one."""
+        """Threshold the network's too-near probability. With none, nothing is marked."""
         if output is None:
             return np.zeros(self.frame[::-1], bool)
         small = (self._cropped(output) > _TOO_NEAR_ABOVE).view(np.uint8)
@@ -78,15 +75,15 @@ class Letterbox:
 def plan_letterbox(
     frame: Size, *, size: Size | None, sizes: SizeRange | None, max_scale: float
 ) -> Letterbox:
-    """`size` is the user's choice, and `sizes` what the model allows. Frames are never enlarged."""
+    """Fit a frame to the user's `size` and the model's `sizes`. It is never enlarged."""
     if sizes and sizes.smallest == sizes.largest:
         size = sizes.usual
-    room = size or (sizes and sizes.largest)
+    limit = size or (sizes and sizes.largest)
     scale = min(
         1.0,
         max_scale,
         1.0 if size else DEFAULT_MAX_WIDTH_PX / frame.width,
-        *((room.width / frame.width, room.height / frame.height) if room else ()),
+        *((limit.width / frame.width, limit.height / frame.height) if limit else ()),
     )
     # Rounding the width down keeps the range that `max_scale` was chosen for.
     resized = Size(

@@ -1,4 +1,4 @@
-"""A picture for people: the left view, its depth in colour, and a scale."""
+"""Drawing a result: the left view, its depth in colour, and a scale."""
 
 import math
 from collections.abc import Sequence
@@ -19,24 +19,24 @@ _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
 def colour_range_px(disparity_px: FloatMap) -> tuple[float, float]:
-    """All but the outer half percent, so that a few stray pixels do not flatten the rest."""
+    """Return the (far, near) ends of the colour scale, leaving out the outliers."""
     far_px, near_px = np.quantile(disparity_px[::2, ::2], [0.005, 0.995])
     return float(far_px), float(max(near_px, far_px + 1))
 
 
 def kept_range_px(disparity_px: FloatMap, kept: Mask) -> tuple[float, float]:
-    """A doubtful patch must not stretch the scale."""
+    """Return the colour range of the kept pixels, so that doubtful ones do not stretch it."""
     return colour_range_px(disparity_px[kept][None] if kept.any() else disparity_px)
 
 
-def fitted(values: Array, panel: Size) -> Array:
-    """A map or a mask at another size, with no value blended."""
+def resize_nearest(values: Array, panel: Size) -> Array:
+    """Resize a map or a mask without blending its values."""
     stored = values.view(np.uint8) if values.dtype == bool else values
     return cv2.resize(stored, panel, interpolation=cv2.INTER_NEAREST_EXACT).view(values.dtype)
 
 
 def colourise(disparity_px: FloatMap, range_px: tuple[float, float]) -> Image:
-    """Far is blue and near is red, evenly in disparity."""
+    """Colour a disparity map from blue (far) to red (near)."""
     far_px, near_px = range_px
     # The palette's two ends are both nearly black, and are left out.
     levels = np.clip((disparity_px - far_px) / (near_px - far_px), 0, 1) * 230 + 15
@@ -45,7 +45,7 @@ def colourise(disparity_px: FloatMap, range_px: tuple[float, float]) -> Image:
 
 
 def colour_scale(range_px: tuple[float, float], rig: Rig | None) -> tuple[Array, list[str]]:
-    """(N, 3) colours from near to far, and labels at even steps along them."""
+    """Return (N, 3) colours from near to far, and labels at even steps along them."""
     ramp = colourise(np.linspace(*range_px[::-1], _RAMP_STEPS)[None], range_px)[0]
     return ramp, [scale_label(each, rig) for each in np.linspace(*range_px[::-1], _TICKS).tolist()]
 
@@ -57,24 +57,26 @@ def scale_label(disparity_px: float, rig: Rig | None) -> str:
     return f"{depth_m:.3g} m" if depth_m < 999 else "far"
 
 
-def draw_picture(result: DepthResult, keep: DepthFilter) -> Image:
+def draw_picture(result: DepthResult, depth_filter: DepthFilter) -> Image:
     """Doubtful pixels are coloured too. Those outside `keep`'s depths are black."""
     frame = size_of(result.left)
     scale = min(
         np.clip(frame.width, *_PANEL_WIDTHS_PX) / frame.width, _MAX_PANEL_HEIGHT_PX / frame.height
     )
     panel = Size(math.ceil(frame.width * scale), math.ceil(frame.height * scale))
-    disparity_px = fitted(result.disparity_px, panel)
-    range_px = kept_range_px(disparity_px, fitted(keep.mask(result), panel))
+    disparity_px = resize_nearest(result.disparity_px, panel)
+    range_px = kept_range_px(disparity_px, resize_nearest(depth_filter.mask(result), panel))
     colours = colourise(disparity_px, range_px)
-    if keep.min_depth_m or keep.max_depth_m:
-        colours *= fitted(replace(keep, min_confidence=0).mask(result), panel)[..., None]
+    if depth_filter.min_depth_m or depth_filter.max_depth_m:
+        colours *= resize_nearest(replace(depth_filter, min_confidence=0).mask(result), panel)[
+            ..., None
+        ]
     view = cv2.resize(result.left, panel, interpolation=cv2.INTER_AREA)
     return join_panels([view, colours], *colour_scale(range_px, result.rig))
 
 
 def join_panels(panels: list[Image], ramp: Array | None, labels: Sequence[str]) -> Image:
-    """`ramp` is a scale's (N, 3) colours, and `labels` stand at even steps along it."""
+    """Join pictures of one size, above a scale of `ramp`'s (N, 3) colours and its labels."""
     size = size_of(panels[0])
     joined = np.concatenate(panels, axis=0 if size.width > 2 * size.height else 1)
     spare_px = max(0, _PANEL_WIDTHS_PX[0] - joined.shape[1])

@@ -1,12 +1,10 @@
-"""From a user's two views to the network's inputs."""
+"""From a stereo frame to the network's inputs: 8-bit RGB, rectified, resized and padded."""
 
-import math
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
 
-from edgestereo.errors import InputError
+from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array, Image, Mask, Size, size_of
 from edgestereo.formats.pixels import to_rgb_pair
 from edgestereo.geometry.rectification import rectifier
@@ -14,20 +12,23 @@ from edgestereo.geometry.rig import Rig
 from edgestereo.geometry.vertical_alignment import levelled
 from edgestereo.models.base import Model
 from edgestereo.runtime.letterbox import Letterbox, plan_letterbox
+from edgestereo.runtime.sources.base import StereoFrame
 
 
 @dataclass(frozen=True)
-class Prepared:
+class Preprocessed:
     letterbox: Letterbox
-    views: tuple[Image, Image]  # rectified, at the size that the network sees
+    views: tuple[Image, Image]  # rectified and resized, but not padded
     inputs: dict[str, Array]
     left: Image  # rectified, at the frame's size, and not the caller's buffer
-    rig: Rig | None
-    seen: Mask | None  # false where the rectified left view lies outside the raw one
+    rig: Rig | None  # of `left`
+    valid_mask: Mask | None  # False where the rectified left view lies outside the raw one
 
 
 @dataclass(frozen=True)
-class Preparer:
+class Preprocessor:
+    """The fields are the `DepthEstimator` options of the same names."""
+
     model: Model
     size: Size | None
     max_disparity_px: float | None
@@ -35,39 +36,34 @@ class Preparer:
     level_rows: bool
 
     def letterbox(self, frame: Size, rig: Rig | None) -> Letterbox:
+        """Plan the resizing, which shrinks the frame until the wanted range fits the model's."""
         wanted_px = self.max_disparity_px or 0.0
-        if rig and self.min_depth_m:
+        if self.min_depth_m:
+            if rig is None:
+                raise CalibrationError(
+                    "A nearest depth needs a rig. Give one, or a largest disparity."
+                )
             wanted_px = max(wanted_px, rig.disparity_px_at(self.min_depth_m))
         range_px = self.model.card.max_disparity_px
         max_scale = range_px / min(wanted_px, frame.width) if range_px and wanted_px else 1.0
         return plan_letterbox(frame, size=self.size, sizes=self.model.sizes, max_scale=max_scale)
 
-    def prepare(
-        self, left: Array, right: Array, rig: Rig | None, bit_depth: int | None
-    ) -> Prepared:
-        views = to_rgb_pair(left, right, bit_depth)
-        frame = size_of(views[0])
-        rig = rig and rig.for_frame(frame)
-        letterbox, seen = self.letterbox(frame, rig), None
-        if rig and rig.optics:
-            first, second = (
-                rectifier(rig, side, letterbox.resized)(views[side]) for side in (0, 1)
-            )
-            whole = rectifier(rig, 0, frame)
-            kept, seen = first if letterbox.resized == frame else whole(views[0]), whole.seen
+    def __call__(self, frame: StereoFrame) -> Preprocessed:
+        views = to_rgb_pair(frame.left, frame.right, frame.bit_depth)
+        size = size_of(views[0])
+        rig = frame.rig and frame.rig.for_frame(size)
+        letterbox, valid_mask = self.letterbox(size, rig), None
+        if rig and rig.is_raw:
+            left, right = (rectifier(rig, side, letterbox.resized)(views[side]) for side in (0, 1))
+            full_size = rectifier(rig, 0, size)
+            full_left = left if letterbox.resized == size else full_size(views[0])
+            valid_mask = full_size.valid_mask
         else:
-            first, second = map(letterbox.shrunk, views)
+            left, right = map(letterbox.shrunk, views)
             # A camera may write its next frame into the same buffer.
-            kept = views[0].copy() if np.may_share_memory(views[0], left) else views[0]
+            full_left = views[0].copy() if np.may_share_memory(views[0], frame.left) else views[0]
         if self.level_rows:
-            second = levelled(first, second)
-        inputs = {"left": letterbox.to_network(first), "right": letterbox.to_network(second)}
-        return Prepared(letterbox, (first, second), inputs, kept, rig and rig.rectified(), seen)
-
-
-def positive(value: object, name: str) -> float | None:
-    if value is None:
-        return None
-    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise InputError(f"The {name} is {value!r}. Give a positive number.")
-    return float(value)
+            right = levelled(left, right)
+        inputs = {"left": letterbox.to_network(left), "right": letterbox.to_network(right)}
+        rig = rig and rig.rectified()
+        return Preprocessed(letterbox, (left, right), inputs, full_left, rig, valid_mask)

@@ -1,4 +1,4 @@
-"""What an estimate gives."""
+"""The result of an estimate, and the filter that decides which of its pixels are used."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -63,7 +63,10 @@ class DepthFrame(DepthResult):
 
     timestamp_ns: int  # of the capture, since the epoch; in a video, since its start
     latency_ms: float  # from capture to depth
+    processing_ms: float = 0.0  # the part of that spent on this frame, and not in waiting
+    name: str = ""  # of a pair of files
     frame_id: str = ""  # a ROS source's coordinate frame
+    warning: str | None = None
 
 
 def confident_share(result: DepthResult) -> float | None:
@@ -71,7 +74,7 @@ def confident_share(result: DepthResult) -> float | None:
     return None if confidence is None else float(np.mean(confidence >= DEFAULT_MIN_CONFIDENCE))
 
 
-def find_doubt(result: DepthResult) -> str | None:
+def low_confidence_warning(result: DepthResult) -> str | None:
     if (share := confident_share(result)) is None or share >= _DOUBTFUL_BELOW_SHARE:
         return None
     return (

@@ -33,10 +33,9 @@ from edgestereo.cli.options import PATH, SIZE, FiniteRange, choice, json_option,
 from edgestereo.cli.terminal import print_json, print_table, printable, say
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Size
-from edgestereo.formats.files import check_writable, write_atomically
+from edgestereo.formats.files import check_writable, refuse_to_overwrite, write_atomically
 from edgestereo.runtime.backends.base import Precision
 from edgestereo.runtime.backends.choice import BACKENDS
-from edgestereo.runtime.batch import refuse_to_overwrite
 
 log = logging.getLogger(__name__)
 

@@ -1,29 +1,20 @@
 """`edgestereo capture`"""
 
-import logging
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import click
 
+from edgestereo.cli.monitor import Monitor, stop_on_signal
 from edgestereo.cli.options import PATH, SIZE, FiniteRange, json_option
+from edgestereo.cli.stream_options import pop_source_options, preview_options, source_options
 from edgestereo.cli.terminal import counted, print_json, say
-from edgestereo.cli.watching import (
-    Watcher,
-    pop_source_options,
-    preview_options,
-    source_options,
-    stop_signals,
-)
 from edgestereo.formats.arrays import Size
-from edgestereo.formats.recording import RecordingFullError
 from edgestereo.geometry.chessboard import check_board
-from edgestereo.runtime.live import sources
-from edgestereo.runtime.live.capture import Capture
-from edgestereo.runtime.result import DepthFilter
-
-log = logging.getLogger(__name__)
+from edgestereo.runtime.capture import Capture
+from edgestereo.runtime.sources.base import SourceOptions
+from edgestereo.runtime.sources.registry import open_source
 
 
 @click.command("capture")
@@ -40,6 +31,8 @@ def command(
     frames: int | None,
     output: Path,
     board: Size | None,
+    every_s: float,
+    max_mb: float | None,
     as_json: bool,
     **given: Any,
 ) -> None:
@@ -47,22 +40,12 @@ def command(
 
     SOURCE is as for `live`. --board counts the inner corners, as in 9x6. Stop with Ctrl-C.
     """
-    options = sources.source_options(**pop_source_options(given))
-    choices = {"board": board and check_board(board), "swap": options.swap}
-    choices |= {key: given.pop(key) for key in ("every_s", "max_mb")}
-    with stop_signals() as stop, ExitStack() as held:
-        opened = held.enter_context(closing(sources.open_source(source, right_source, options)))
-        capture = held.enter_context(closing(Capture(opened, output, **choices)))  # type: ignore[arg-type]
-        watcher = Watcher(held, given, capture.preview, lambda: capture.status, DepthFilter())
-        try:
-            while capture.recording.added != frames and not stop.is_set():
-                capture.step()
-                if not watcher.update(lambda _: str(capture)):
-                    break
-        except RecordingFullError as full:
-            log.warning("%s", full)
-        except EOFError:
-            pass
+    options, board = SourceOptions(**pop_source_options(given)), board and check_board(board)
+    with stop_on_signal() as stop, closing(open_source(source, right_source, options)) as opened:
+        capture = Capture(opened, output, board=board, every_s=every_s, max_mb=max_mb)
+        monitor = Monitor(capture.preview, lambda: capture.status, lambda _: str(capture))
+        with closing(capture), monitor.showing(**given):
+            capture.run(frames, lambda: stop.is_set() or not monitor.update())
     saved, coverage = capture.recording.added, capture.picker and capture.picker.coverage_percent
     if as_json:
         print_json({"folder": output, "pairs": saved, "coverage_percent": coverage})

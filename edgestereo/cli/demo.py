@@ -20,7 +20,7 @@ from edgestereo.formats.files import write_atomically
 from edgestereo.formats.images import encode_png
 from edgestereo.geometry.calibration.middlebury import encode_middlebury
 from edgestereo.runtime.estimator import DepthEstimator
-from edgestereo.runtime.outputs import plan_outputs
+from edgestereo.runtime.sinks.files import open_file_sink
 
 _TIMED_RUNS = 5
 
@@ -44,21 +44,21 @@ def command(output: Path, as_json: bool, **options: Any) -> None:
     latency_ms = 1000 * statistics.median(seconds)
     errors = measure_errors(result.disparity_px, sample.disparity_px, MIDDLEBURY.bad_px)
     assert errors is not None, "both sample pairs have truth"
-    plan = plan_outputs(f"{output}/", has_rig=True, has_confidence=result.confidence is not None)
+    sink = open_file_sink(f"{output}/", has_rig=True, has_confidence=result.confidence is not None)
     left, right, calibration = (output / name for name in ("left.png", "right.png", "calib.txt"))
     inputs = {
         left: encode_png(views[0]),
         right: encode_png(views[1]),
         calibration: encode_middlebury(rig),
     }
-    contents = plan.contents("demo", result) | inputs
+    contents = sink.contents("demo", result) | inputs
     write_atomically(contents)
     if as_json:
         figures = {"pair": description, "size": size_of(sample.left), "latency_ms": latency_ms}
         figures |= errors._asdict() | {"nearest_measurable_m": result.nearest_measurable_m}
         print_json(describe_run(estimator) | figures | {"files": list(contents)})
         return
-    paths = plan.paths("demo")
+    paths = sink.paths("demo")
     say(f"Pair:    {description}, {size_of(sample.left)}")
     say(f"Time:    {latency_ms:.1f} ms a pair, the median of {_TIMED_RUNS} runs")
     say(

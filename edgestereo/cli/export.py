@@ -9,12 +9,11 @@ from edgestereo.cli.options import PATH, SIZE, FiniteRange, choice, iters_option
 from edgestereo.cli.terminal import build_progress, print_json, progress_bars, say
 from edgestereo.export.conversion import ExportOptions
 from edgestereo.export.job import EngineOptions, Expectation, export_model
-from edgestereo.formats.files import check_writable
+from edgestereo.formats.files import check_writable, refuse_to_overwrite
 from edgestereo.models.card import GraphPrecision
 from edgestereo.models.loading import load_model
 from edgestereo.network.raft_options import RaftOptions
 from edgestereo.network.spec import Norm
-from edgestereo.runtime.batch import refuse_to_overwrite
 
 
 @click.command("export")

@@ -11,6 +11,7 @@ import click
 
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Size, parse_size
+from edgestereo.formats.pairs import Layout
 from edgestereo.models.bundled import DEFAULT_MODEL
 from edgestereo.runtime.backends.base import Precision
 from edgestereo.runtime.backends.choice import BACKENDS
@@ -21,7 +22,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 class _PathType(click.Path):
-    """No shell expands the ~ of a path in a settings file."""
+    """A path with ~ expanded, which no shell does for one in a settings file."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return super().convert(os.path.expanduser(value), param, ctx)  # noqa: PTH111
@@ -47,7 +48,7 @@ SIZE = _SizeType()
 
 
 class FiniteRange(click.FloatRange):
-    """NaN is inside every range, as click compares it."""
+    """A range that refuses NaN, which passes click's own comparisons."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         number = super().convert(value, param, ctx)
@@ -110,6 +111,16 @@ filter_options = together(
     ),
     click.option("--max-depth-m", type=FiniteRange(0), help="Depth beyond it is left out."),
 )
+layout_options = together(
+    click.option(
+        "--layout",
+        type=choice(*get_args(Layout)),
+        default="side-by-side",
+        show_default=True,
+        help="Of two views in one frame.",
+    ),
+    click.option("--swap", is_flag=True, help="The first view is the right camera's."),
+)
 view_options = together(
     click.option("--rectified", is_flag=True, help="The views are rectified already."),
     click.option("--bit-depth", type=int, help="Bits in use in 16-bit views. [default: as found]"),
@@ -117,13 +128,13 @@ view_options = together(
 
 
 def pop_filter(options: dict[str, Any]) -> DepthFilter:
-    """The nearest depth stays among the keywords, since it also sets the range."""
+    """Take out the values of `filter_options`. The nearest depth stays, as it sets the range."""
     min_confidence, max_depth_m = options.pop("min_confidence"), options.pop("max_depth_m")
     return DepthFilter(min_confidence, options["min_depth_m"], max_depth_m)
 
 
 def describe_run(estimator: DepthEstimator) -> dict[str, Any]:
-    """What `model_options` came to, for a JSON document."""
+    """Return the model and back end that were used, for a JSON document."""
     return {
         "model": estimator.card.name,
         "iterations": estimator.card.iterations,

@@ -20,7 +20,7 @@ from edgestereo.cli.terminal import (
     say,
 )
 from edgestereo.errors import InputError
-from edgestereo.formats.files import write_atomically
+from edgestereo.formats.files import refuse_to_overwrite, write_atomically
 from edgestereo.formats.images import encode_png, read_views
 from edgestereo.formats.pairs import find_pairs
 from edgestereo.formats.pixels import to_rgb_pair
@@ -28,7 +28,6 @@ from edgestereo.network.descriptor_spec import PRETRAINED
 from edgestereo.retrieval.index import DEFAULT_MODEL, PlaceIndex
 from edgestereo.retrieval.sheet import draw_sheet
 from edgestereo.runtime.backends.base import Precision
-from edgestereo.runtime.batch import refuse_to_overwrite
 
 log = logging.getLogger(__name__)
 

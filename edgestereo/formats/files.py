@@ -3,7 +3,7 @@
 import io
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -76,6 +76,13 @@ def check_writable(path: Path) -> None:
         raise OutputError(
             f"Cannot write {path}, as {folder} is no writable folder. Choose another."
         )
+
+
+def refuse_to_overwrite(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
+    real_inputs = {os.path.realpath(path) for path in inputs}
+    for path in outputs:
+        if os.path.realpath(path) in real_inputs:
+            raise OutputError(f"{path} is one of the inputs. Choose another output name.")
 
 
 def remove_unfinished(folder: Path) -> None:

@@ -1,15 +1,15 @@
 """Finding stereo pairs on disk."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from edgestereo.errors import InputError
-from edgestereo.formats.arrays import Array, Size, size_of
+from edgestereo.formats.arrays import Array, size_of
 from edgestereo.formats.images import IMAGE_SUFFIXES, read_image, read_views
-from edgestereo.formats.pixels import guess_bit_depth
 
+Layout = Literal["side-by-side", "top-bottom"]
 _SIDES = ("left", "right")
 _MISSING_SHOWN = 3
 _Name = TypeVar("_Name", str, Path)
@@ -18,32 +18,38 @@ _Name = TypeVar("_Name", str, Path)
 class PairFiles(NamedTuple):
     name: str
     left: Path
-    right: Path | None  # None where `left` holds both views, side by side
+    right: Path | None  # None where `left` holds both views
     swapped: bool = False
 
+    def read_images(self) -> Sequence[Array]:
+        """Read the one or two files as they are stored."""
+        return read_views(self.left, self.right) if self.right else [read_image(self.left)]
+
     def read(self) -> tuple[Array, Array]:
-        first, second = self._read_in_order()
+        """Read the left and the right view. A single file holds them side by side."""
+        images = self.read_images()
+        first, second = images if self.right else split_views(images[0], "side-by-side")
         return (second, first) if self.swapped else (first, second)
 
-    def _read_in_order(self) -> tuple[Array, Array]:
-        if self.right is not None:
-            return read_views(self.left, self.right)
-        both = read_image(self.left)
-        half, odd = divmod(both.shape[1], 2)
-        if odd:
-            raise InputError(
-                f"{self.left} is {size_of(both)}: an odd width cannot be two views side by side. "
-                "Give the right view too."
-            )
-        return both[:, :half], both[:, half:]
+
+def split_views(image: Array, layout: Layout) -> tuple[Array, Array]:
+    """Cut an image that holds both views in two, with no copy."""
+    axis, side = (1, "width") if layout == "side-by-side" else (0, "height")
+    half, odd = divmod(image.shape[axis], 2)
+    if odd:
+        raise InputError(
+            f"A {size_of(image)} image has an odd {side}, so it cannot be two views {layout}. "
+            "Give the right view too, or check --layout and a camera's --capture-size."
+        )
+    return (image[:, :half], image[:, half:]) if axis else (image[:half], image[half:])
 
 
 def find_pairs(
     first: Path, second: Path | None = None, *, swap: bool = False, lone: list[str] | None = None
 ) -> list[PairFiles]:
-    """From two files, two folders, a pair folder or a side-by-side image; in natural order.
+    """List the pairs in two files, two folders, a pair folder or one image, in natural order.
 
-    A view with no partner is an error, unless there is a list `lone` to take that message.
+    A view with no partner is an error. If `lone` is given, the message is appended to it instead.
     """
     if not first.is_dir():
         return [PairFiles(first.stem, first, second, swap)]
@@ -70,7 +76,7 @@ def _naturally_sorted(names: Iterable[_Name]) -> list[_Name]:
 
 
 def list_folder(folder: Path) -> list[Path]:
-    """In natural order, without hidden files such as the `._` twins that macOS leaves."""
+    """List a folder in natural order, without hidden files such as macOS's `._` files."""
     try:
         return _naturally_sorted(
             entry for entry in folder.iterdir() if not entry.name.startswith(".")
@@ -118,14 +124,3 @@ def _check_partners(
             f"The other view is missing for {shown}{more}. Add it under the same name, "
             "or move the single view away."
         )
-
-
-def survey_pairs(pairs: Iterable[PairFiles], check: Callable[[Size], object] | None = None) -> int:
-    """Reads every pair, so that a bad one stops a job before it writes. Gives their bit depth."""
-    bit_depths = []
-    for pair in pairs:
-        views = pair.read()
-        if check:
-            check(size_of(views[0]))
-        bit_depths.append(guess_bit_depth(views))
-    return max(bit_depths)

@@ -8,8 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from filelock import FileLock, Timeout
-
 from edgestereo.errors import InputError, OutputError
 from edgestereo.formats.arrays import Size
 from edgestereo.formats.files import check_writable, read_text, remove_unfinished, write_atomically
@@ -36,9 +34,12 @@ class RecordingFullError(OutputError):
 
 
 class Recording:
-    """One that is opened again goes on after its last frame."""
+    """A recording that is being written. If it exists, new frames follow its last one."""
 
     def __init__(self, folder: Path, max_mb: float | None = None) -> None:
+        # It is slow to import, and reading a recording has no use for it.
+        from filelock import FileLock, Timeout
+
         self.folder, self.added, self._max_mb = folder, 0, max_mb
         check_writable(folder / CARD_NAME)
         self._is_new = not folder.exists()
@@ -61,7 +62,7 @@ class Recording:
                     self._next = max(self._next, int(number[1]) + 1)
 
     def describe(self, card: RecordingCard, rig: bytes | None = None) -> None:
-        """Before the first frame. Frames of two descriptions never share a folder."""
+        """Write the card and the rig, or refuse if the folder has others. Call it before `add`."""
         if card == self._card and rig is None:
             return
         card_path, rig_path = self.folder / CARD_NAME, self.folder / RIG_NAME
@@ -82,7 +83,7 @@ class Recording:
         self._card, self._bytes = card, self._bytes + sum(map(len, files.values()))
 
     def add(self, timestamp_ns: int, pngs: Mapping[str, bytes]) -> None:
-        """`pngs` is by subfolder. A frame is stored with its timestamp, or not at all."""
+        """Store a PNG in each subfolder that `pngs` names, and the timestamp: all, or nothing."""
         name = f"{self._next:06d}"
         line = f"{name},{timestamp_ns}\n".encode()
         files = {self.folder / kind / f"{name}.png": content for kind, content in pngs.items()}
@@ -123,7 +124,7 @@ class Recording:
 
 
 def read_timestamps(folder: Path) -> dict[str, int]:
-    """Nanoseconds by frame name. Empty for a folder that has none."""
+    """Read a recording's timestamps, in nanoseconds by frame name. Another folder has none."""
     path = folder / TIMESTAMPS_NAME
     if not (folder / CARD_NAME).exists() or not path.exists():
         return {}

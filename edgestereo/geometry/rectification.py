@@ -22,7 +22,9 @@ class Rectifier:
         assert optics is not None
         x_px, y_px = optics[side].source_maps(rig.resized(size).matrix(side), size)
         self._maps = cv2.convertMaps(x_px, y_px, cv2.CV_16SC2)
-        self.seen = _inside(x_px, self._source.width, 1) & _inside(y_px, self._source.height, 0)
+        self.valid_mask = _inside(x_px, self._source.width, 1) & _inside(
+            y_px, self._source.height, 0
+        )
 
     def __call__(self, view: Image) -> Image:
         if size_of(view) != self._source:

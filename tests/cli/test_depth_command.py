@@ -101,7 +101,7 @@ def test_the_frames_of_a_folder_share_one_scale(tmp_path):
 
 def test_an_interrupted_folder_says_how_far_it_came(sequence, monkeypatch):
     writes = Mock(side_effect=[None, KeyboardInterrupt])
-    monkeypatch.setattr("edgestereo.runtime.batch.write_atomically", writes)
+    monkeypatch.setattr("edgestereo.runtime.sinks.files.write_atomically", writes)
     assert "Wrote the first 1 of" in invoke("depth", sequence, "-o", "out", *FAST).stderr
 
 

@@ -12,7 +12,7 @@ UNUSED = {
     *("onnx", "onnxruntime", "onnxslim", "google.protobuf", "ml_dtypes", "openvino", "tensorrt"),
     *("torch", "scipy", "skimage", "matplotlib", "trimesh"),
     *("flask", "cheroot", "rich", "natsort", "filelock"),
-    *("edgestereo.data", "edgestereo.runtime.live"),
+    *("edgestereo.data", "edgestereo.runtime.sources.registry"),
 }
 DEPTH = """
 import sys

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from edgestereo import InputError
-from edgestereo.runtime.live.ros_node import image_of
+from edgestereo.runtime.ros import decode_image
 from tests.live_support import QUICK
 from tests.support import ROOT, fail, run, shifted_pair
 
@@ -20,21 +20,21 @@ def message(encoding, rows, width, big=False):
 
 
 def test_images_follow_their_step_byte_order_and_bayer_pattern():
-    assert image_of(message("bgr8", [b"\1\2\3__"], 1)).tolist() == [[[3, 2, 1]]]
-    assert image_of(message("mono16", [b"\1\0"], 1, big=True)).tolist() == [[[256]]]
+    assert decode_image(message("bgr8", [b"\1\2\3__"], 1)).tolist() == [[[3, 2, 1]]]
+    assert decode_image(message("mono16", [b"\1\0"], 1, big=True)).tolist() == [[[256]]]
     for pattern in ("rggb", "bggr", "gbrg", "grbg"):
         cell = bytes({"r": 200, "g": 100, "b": 20}[letter] for letter in pattern)
         mosaic = message(f"bayer_{pattern}8", [cell[:2] * 4, cell[2:] * 4] * 4, 8)
-        assert image_of(mosaic)[4, 4].tolist() == [200, 100, 20]
+        assert decode_image(mosaic)[4, 4].tolist() == [200, 100, 20]
     for wrong in (message("32FC1", [b"1234"], 1), message("rgb8", [b"12"], 1)):
         with pytest.raises(InputError, match="A ROS image"):
-            image_of(wrong)
+            decode_image(wrong)
 
 
 def test_a_missing_ros_or_rig_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "rclpy", None)
     assert "setup.bash" in fail("live", "ros:/left/image", "ros:/right/image", *QUICK)
-    assert "needs a calibration" in fail("live", "video.mp4", "--ros")
+    assert "needs a calibration" in fail("live", __file__, "--ros", *QUICK)
 
 
 @pytest.mark.slow

@@ -12,10 +12,12 @@ from hypothesis import strategies as st
 from edgestereo import BackendError, DepthEstimator, InputError, ModelError
 from edgestereo.bench.mjpeg import MjpegCamera, read_counter
 from edgestereo.formats.arrays import Size
-from edgestereo.runtime.live import devices, health
-from edgestereo.runtime.live.devices import csi_pipeline, shown_name
-from edgestereo.runtime.live.pairing import Pairing
-from edgestereo.runtime.live.pairs import Shot, SourceOptions
+from edgestereo.runtime import health
+from edgestereo.runtime.sources import devices, registry
+from edgestereo.runtime.sources.base import CameraFrame, SourceOptions
+from edgestereo.runtime.sources.camera import CameraSource
+from edgestereo.runtime.sources.devices import csi_pipeline, redacted
+from edgestereo.runtime.sources.pairing import Pairing
 from tests.live_support import save_video, wait_for, wall_frames
 from tests.support import save, shifted_pair
 
@@ -141,12 +143,12 @@ def test_two_cameras_give_one_pair(estimator):
 
 @given(st.floats(-0.016, 0.016), st.integers(0, 2), st.sets(st.integers(4, 19), max_size=3))
 def test_frames_pair_with_their_nearest_in_time(offset_s, late_frames, lost):
-    left = [(n / 30, 0, Shot(n, n / 30, 0)) for n in range(20)]
-    right = [((n + late_frames) / 30, 1, Shot(n, n / 30 + offset_s, 0)) for n in range(20)]
+    left = [(n / 30, 0, CameraFrame(n, n / 30, 0)) for n in range(20)]
+    right = [((n + late_frames) / 30, 1, CameraFrame(n, n / 30 + offset_s, 0)) for n in range(20)]
     pairing = Pairing(None)
     arrivals = sorted(left + [each for each in right if each[2].image not in lost])
-    pairs = [pair for _, side, shot in arrivals if (pair := pairing.add(side, shot))]
-    skews_s = [abs((pair.right - pair.left) / 30 + offset_s) for pair in pairs]
+    pairs = [pair for _, side, frame in arrivals if (pair := pairing.add(side, frame))]
+    skews_s = [abs((right.image - left.image) / 30 + offset_s) for left, right in pairs]
     assert len(pairs) >= 20 - 4 - len(lost)
     assert max(skews_s) <= 0.55 / 30 + 1e-9
 
@@ -163,7 +165,7 @@ def test_frames_pair_with_their_nearest_in_time(offset_s, late_frames, lost):
     ],
 )
 def test_a_password_is_never_shown(url, shown):
-    assert shown_name(url) == shown
+    assert redacted(url) == shown
 
 
 def test_only_numbers_reach_a_csi_pipeline(estimator):
@@ -212,7 +214,7 @@ def test_a_usb_camera_is_found_again_under_another_number(estimator, tmp_path, m
     opened, link = [], tmp_path / "by-path/usb-0:1-video-index0"
     monkeypatch.setattr(cv2, "VideoCapture", lambda: UsbCamera(opened))
     monkeypatch.setattr(devices, "_V4L_LINKS", tmp_path)
-    monkeypatch.setattr("edgestereo.runtime.live.sources._kind", lambda _: "camera")
+    monkeypatch.setattr(registry, "find_source", lambda _: CameraSource)
     link.parent.mkdir()
 
     def plug(name):
@@ -260,7 +262,7 @@ def test_a_fault_in_the_network_reaches_the_reader_and_closing_stops_the_stream(
         raise ModelError("it broke")
 
     with DepthEstimator("zero-rt", backend="onnxruntime") as estimator:
-        estimator._infer = broken
+        estimator.session.borrow_outputs = broken
         with pytest.raises(ModelError, match="it broke"):
             next(stream := estimator.stream(camera.url))
     assert not any(thread.is_alive() for thread in stream._threads)

@@ -28,7 +28,7 @@ _ENCODINGS: dict[str, tuple[int, int | None]] = {
 
 
 class RosNode:
-    """It has a context of its own, and leaves signals and the command line alone."""
+    """A node with a context of its own, which leaves signals and the command line alone."""
 
     def __init__(self, name: str, namespace: str = "") -> None:
         try:
@@ -60,8 +60,8 @@ class RosNode:
         self.context.try_shutdown()
 
 
-def image_of(message: Any) -> Array:
-    """Grey or RGB."""
+def decode_image(message: Any) -> Array:
+    """Return the pixels of an Image message, as grey or RGB."""
     encoding = message.encoding.lower()
     if encoding not in _ENCODINGS:
         raise InputError(
@@ -80,5 +80,5 @@ def image_of(message: Any) -> Array:
 
 
 def as_data(values: Array) -> "array.array[int]":
-    """A message takes this type as it is, and would check any other byte by byte."""
+    """Return bytes in the one type that a message accepts without checking each of them."""
     return array.array("B", values.tobytes())

@@ -10,7 +10,7 @@ import cv2
 
 from edgestereo.errors import BackendError, InputError
 from edgestereo.formats.arrays import Size
-from edgestereo.runtime.live.pairs import Shot, SourceOptions
+from edgestereo.runtime.sources.base import CameraFrame, SourceOptions
 
 STALL_S = 3
 _OPEN_TIMEOUT_S = 5
@@ -20,13 +20,12 @@ _CSI_SIZE, _CSI_FPS = Size(1280, 720), 30
 _AV_LOG_QUIET = "-8"
 
 
-def is_device(source: str) -> bool:
-    named = re.fullmatch(r"\d{1,3}|/dev/.+|(csi|gst):.*", source, re.DOTALL)
-    return bool(named or _URL.match(source))
+def is_device(name: str) -> bool:
+    return bool(re.fullmatch(r"\d{1,3}|/dev/.+|(csi|gst):.*", name, re.DOTALL) or _URL.match(name))
 
 
-def shown_name(source: str) -> str:
-    """A password can be in any part of a URL but its host, and anywhere in a pipeline."""
+def redacted(source: str) -> str:
+    """Return a name for messages. Of a URL only the host is kept, as the rest may be secret."""
     if source.startswith("gst:"):
         return "the GStreamer pipeline"
     if not re.search(r"://|:.*@", source):
@@ -36,17 +35,19 @@ def shown_name(source: str) -> str:
 
 
 def stable_path(device: Path) -> Path:
-    """A camera that comes back may get another number. Its port comes before its name, since
-    two cameras of one make often share that."""
+    """Return a link that still names the camera if it is plugged in again under a new number.
+
+    The link by port is preferred, since two cameras of one make often share their id.
+    """
     links = [*sorted(_V4L_LINKS.glob("by-path/*")), *sorted(_V4L_LINKS.glob("by-id/*"))]
     same = (link for link in links if link.resolve() == device)
     return device if device.is_symlink() else next(same, device)
 
 
 def csi_pipeline(source: str, options: SourceOptions) -> str:
-    """Only numbers go into it."""
+    """Return the GStreamer pipeline of a Jetson's CSI camera. Only numbers go into it."""
     if not (match := re.fullmatch(r"csi:(?://)?(\d{1,2})", source)):
-        raise InputError(f"{shown_name(source)!r} is not a CSI camera. Give csi:0 or csi:1.")
+        raise InputError(f"{redacted(source)!r} is not a CSI camera. Give csi:0 or csi:1.")
     width, height = options.capture_size or _CSI_SIZE
     return (
         f"nvarguscamerasrc sensor-id={int(match[1])} ! video/x-raw(memory:NVMM),format=NV12,"
@@ -56,15 +57,15 @@ def csi_pipeline(source: str, options: SourceOptions) -> str:
     )
 
 
-def quieten_libraries() -> None:
-    """They would print a URL, with its password, and a line for each failed retry."""
+def silence_decoders() -> None:
+    """Stop FFmpeg and OpenCV from printing a URL with its password, and each failed retry."""
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", _AV_LOG_QUIET)
     getattr(cv2.utils, "logging", cv2).setLogLevel(0)
 
 
 class Device:
     def __init__(self, source: str, options: SourceOptions) -> None:
-        self.name, self._options = shown_name(source), options
+        self.name, self._options = redacted(source), options
         self._capture = cv2.VideoCapture()
         self._target: str | int | Path = source
         if _URL.match(source):
@@ -93,7 +94,7 @@ class Device:
         return self._api in (cv2.CAP_V4L2, cv2.CAP_ANY)
 
     def open(self) -> None:
-        quieten_libraries()
+        silence_decoders()
         target = str(self._target.resolve()) if isinstance(self._target, Path) else self._target
         settings = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 1000 * _OPEN_TIMEOUT_S]
         settings += [cv2.CAP_PROP_READ_TIMEOUT_MSEC, 1000 * STALL_S]
@@ -122,7 +123,7 @@ class Device:
         if options.fps:
             capture.set(cv2.CAP_PROP_FPS, options.fps)
 
-    def read(self) -> Shot:
+    def read(self) -> CameraFrame:
         grabbed = self._capture.grab()
         now_s, now_ns, age_s = time.monotonic(), time.time_ns(), 0.0
         if grabbed and self._api == cv2.CAP_V4L2:
@@ -133,7 +134,7 @@ class Device:
         if not decoded or image is None:
             raise InputError(f"No frame comes from {self.name}. {self._hint}")
         image = image if image.ndim == 2 else image[..., 2::-1]
-        return Shot(image, now_s - age_s, now_ns - round(age_s * 1e9))
+        return CameraFrame(image, now_s - age_s, now_ns - round(age_s * 1e9))
 
     def close(self) -> None:
         self._capture.release()

@@ -8,8 +8,9 @@ from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array, FloatMap, size_of
 from edgestereo.geometry.depth import points_from_depth
 from edgestereo.geometry.rig import Rig
-from edgestereo.runtime.live.ros_node import RosNode, as_data
 from edgestereo.runtime.result import DepthFilter, DepthFrame
+from edgestereo.runtime.ros import RosNode, as_data
+from edgestereo.runtime.sinks.base import Sink
 
 DEFAULT_FRAME = "camera_left_optical_frame"
 NEEDS_RIG = "ROS output is in metres, and needs a calibration. Give --calib."
@@ -17,11 +18,14 @@ NEEDS_RIG = "ROS output is in metres, and needs a calibration. Give --calib."
 _POINT = np.dtype([("xyz", "<f4", 3), ("bgra", "u1", 4)])
 
 
-class RosOutput:
-    """A message is made only while its topic has a subscriber."""
+class RosSink(Sink):
+    """Publishes each frame. A message is made only while its topic has a subscriber."""
 
-    def __init__(self, keep: DepthFilter, namespace: str, *, reliable: bool) -> None:
-        self._keep, self._ros = keep, RosNode("edgestereo", namespace)
+    def __init__(
+        self, depth_filter: DepthFilter, namespace: str, frame_id: str | None, *, reliable: bool
+    ) -> None:
+        self._depth_filter, self._ros = depth_filter, RosNode("edgestereo", namespace)
+        self._frame_id = frame_id
         kinds = self._kinds = self._ros.messages
         self._publishers = {
             topic: self._ros.node.create_publisher(kind, topic, self._ros.qos(reliable=reliable))
@@ -34,13 +38,14 @@ class RosOutput:
             }.items()
         }
 
-    def write(self, frame: DepthFrame, frame_id: str) -> None:
+    def write(self, frame: DepthFrame) -> None:
+        frame_id = self._frame_id or frame.frame_id or DEFAULT_FRAME
         if (rig := frame.rig) is None:
             raise CalibrationError(NEEDS_RIG)
         makers = {
-            "depth/image_rect": lambda: self._image(self._keep.depth_m(frame), "32FC1"),
+            "depth/image_rect": lambda: self._image(self._depth_filter.depth_m(frame), "32FC1"),
             "left/image_rect": lambda: self._image(frame.left, "rgb8"),
-            "points": lambda: self._cloud(self._keep.depth_m(frame), frame.left, rig),
+            "points": lambda: self._cloud(self._depth_filter.depth_m(frame), frame.left, rig),
         }
         for topic, publisher in self._publishers.items():
             if publisher.get_subscription_count():
@@ -63,7 +68,7 @@ class RosOutput:
         return self._kinds.CameraInfo(**rig.size._asdict(), distortion_model="plumb_bob", **lists)
 
     def _cloud(self, depth_m: FloatMap, colours: Array, rig: Rig) -> Any:
-        """Organised as the image is, with NaN where there is no depth."""
+        """Make a cloud that is organised as the image is, with NaN where there is no depth."""
         points, field = np.zeros(depth_m.shape, _POINT), self._kinds.PointField
         points["xyz"], points["bgra"][..., 2::-1] = points_from_depth(depth_m, rig), colours
         return self._kinds.PointCloud2(

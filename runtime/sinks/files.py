@@ -1,15 +1,17 @@
-"""Which files a result becomes, and their contents."""
+"""Writing results as maps, pictures and point clouds."""
 
+import logging
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from edgestereo.errors import InputError, OutputError
 from edgestereo.formats.arrays import FloatMap
+from edgestereo.formats.files import write_atomically
 from edgestereo.formats.images import encode_png
 from edgestereo.formats.maps import (
     KITTI_STEPS_PER_PX,
@@ -21,7 +23,10 @@ from edgestereo.formats.maps import (
 )
 from edgestereo.formats.point_cloud import encode_ply
 from edgestereo.runtime.picture import draw_picture
-from edgestereo.runtime.result import DepthFilter, DepthResult
+from edgestereo.runtime.result import DepthFilter, DepthFrame, DepthResult
+from edgestereo.runtime.sinks.base import Sink
+
+log = logging.getLogger(__name__)
 
 SUFFIXES = {
     "disparity": MAP_SUFFIXES,
@@ -34,15 +39,15 @@ _PNG_STEPS = {"disparity": KITTI_STEPS_PER_PX, "depth": 1000, "confidence": PNG_
 _NO_RIG = "needs a calibration. Give --calib, or --focal-px and --baseline-m."
 
 
-@dataclass(frozen=True)
-class OutputPlan:
-    """One file; a folder with a file for each kind; or, for many pairs, a folder for each kind."""
+@dataclass
+class FileSink(Sink):
+    """Writes one file; a folder with a file of each kind; or, for many pairs, a folder of each."""
 
     target: Path
-    suffixes: dict[str, str]
-    one_file: bool = False
-    many_pairs: bool = False
-    keep: DepthFilter = field(default_factory=DepthFilter)
+    suffixes: dict[str, str]  # by kind of output
+    one_file: bool
+    many_pairs: bool
+    depth_filter: DepthFilter
 
     def paths(self, pair_name: str) -> dict[str, Path]:
         if self.one_file:
@@ -50,14 +55,23 @@ class OutputPlan:
         stem = f"/{pair_name}" if self.many_pairs else ""
         return {kind: self.target / f"{kind}{stem}{end}" for kind, end in self.suffixes.items()}
 
+    def files_of_earlier_runs(self, pair_name: str) -> list[str]:
+        """List the outputs in the folder that this sink will leave as they are."""
+        others = {kind: ends[0] for kind, ends in SUFFIXES.items() if kind not in self.suffixes}
+        paths = replace(self, suffixes=others).paths(pair_name).values()
+        return [] if self.one_file else [str(path) for path in paths if path.exists()]
+
     def contents(self, pair_name: str, result: DepthResult) -> dict[Path, bytes]:
         return {path: self._encode(kind, result) for kind, path in self.paths(pair_name).items()}
 
+    def write(self, frame: DepthFrame) -> None:
+        write_atomically(self.contents(frame.name, frame))
+
     def _encode(self, kind: str, result: DepthResult) -> bytes:
         if kind == "picture":
-            return encode_png(draw_picture(result, self.keep))
+            return encode_png(draw_picture(result, self.depth_filter))
         if kind == "cloud":
-            return encode_cloud(result, self.keep)
+            return encode_cloud(result, self.depth_filter)
         values = self._map(kind, result)
         if self.suffixes[kind] != ".png":
             return encode_pfm(values) if self.suffixes[kind] == ".pfm" else encode_npy(values)
@@ -71,14 +85,14 @@ class OutputPlan:
 
     def _map(self, kind: str, result: DepthResult) -> FloatMap:
         if kind == "depth":
-            return self.keep.depth_m(result)
+            return self.depth_filter.depth_m(result)
         values = result.disparity_px if kind == "disparity" else result.confidence
-        assert values is not None, "the plan holds only what the model gives"
+        assert values is not None, "the sink holds only what the model gives"
         return values
 
 
-def encode_cloud(result: DepthResult, keep: DepthFilter) -> bytes:
-    kept = np.flatnonzero(keep.mask(result))
+def encode_cloud(result: DepthResult, depth_filter: DepthFilter) -> bytes:
+    kept = np.flatnonzero(depth_filter.mask(result))
     # `take` is several times as fast on rows of three as indexing with the mask.
     points_m, colours = (
         each.reshape(-1, 3).take(kept, 0) for each in (result.points_m(0), result.left)
@@ -86,7 +100,7 @@ def encode_cloud(result: DepthResult, keep: DepthFilter) -> bytes:
     return encode_ply(points_m, colours)
 
 
-def plan_outputs(
+def open_file_sink(
     target: str,
     *,
     has_rig: bool,
@@ -94,9 +108,9 @@ def plan_outputs(
     kinds: Sequence[str] = (),
     map_suffix: str | None = None,
     many_pairs: bool = False,
-    keep: DepthFilter | None = None,
-) -> OutputPlan:
-    """Refuses, before any work is done, what could not be written."""
+    depth_filter: DepthFilter | None = None,
+) -> FileSink:
+    """Choose the files for `target`, and refuse at once any output that could not be made."""
     path, suffix = Path(target), Path(target).suffix.lower()
     lacking = {} if has_rig else {"depth": _NO_RIG, "cloud": _NO_RIG}
     if not has_confidence:
@@ -113,7 +127,10 @@ def plan_outputs(
         }
     for kind in suffixes.keys() & lacking.keys():
         raise InputError(f"The {kind} {lacking[kind]}")
-    return OutputPlan(path, suffixes, one_file, many_pairs, keep or DepthFilter())
+    named = path.stem.lower()
+    if one_file and not kinds and named in SUFFIXES.keys() - suffixes.keys():
+        log.warning("%s gets the %s. For the %s, add --save %s.", path, *suffixes, named, named)
+    return FileSink(path, suffixes, one_file, many_pairs, depth_filter or DepthFilter())
 
 
 def _single_kind(path: Path, kinds: Sequence[str], map_suffix: str | None, many_pairs: bool) -> str:

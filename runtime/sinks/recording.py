@@ -1,30 +1,42 @@
 """Recording depth as one 16-bit PNG a frame."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
 
 from edgestereo.formats.arrays import size_of
 from edgestereo.formats.maps import encode_png16
-from edgestereo.formats.recording import Recording, RecordingCard
+from edgestereo.formats.recording import Recording, RecordingCard, RecordingFullError
 from edgestereo.geometry.calibration.opencv import encode_rig
 from edgestereo.runtime.result import DepthFilter, DepthFrame
+from edgestereo.runtime.sinks.base import Sink
+
+log = logging.getLogger(__name__)
 
 _DEPTH_STEPS_PER_M = 1000
 # Up to 4096 px, where KITTI's 256 steps would lose whatever is nearer than 256 px.
 _DISPARITY_STEPS_PER_PX = 16
 
 
-class Recorder:
+class RecordingSink(Sink):
+    """Appends to a recording, and finishes when that reaches `max_mb`."""
+
     def __init__(
-        self, folder: Path, keep: DepthFilter, model: str, max_mb: float | None, *, swap: bool
+        self,
+        folder: Path,
+        depth_filter: DepthFilter,
+        model: str,
+        max_mb: float | None,
+        *,
+        swap: bool,
     ) -> None:
-        self._keep, self._model, self._swap = keep, model, swap
+        self._depth_filter, self._model, self._swap = depth_filter, model, swap
         self.recording = Recording(folder, max_mb)
         self._described: object = None
 
     def write(self, frame: DepthFrame) -> None:
-        rig, size, keep = frame.rig, size_of(frame.disparity_px), self._keep
+        rig, size, depth_filter = frame.rig, size_of(frame.disparity_px), self._depth_filter
         kind = "depth" if rig else "disparity"
         steps = _DEPTH_STEPS_PER_M if rig else _DISPARITY_STEPS_PER_PX
         if self._described != (rig, size):
@@ -34,16 +46,20 @@ class Recorder:
                 swap=self._swap,
                 steps_per_unit=steps,
                 model=self._model,
-                kept=vars(keep),
+                kept=vars(depth_filter),
             )
             self.recording.describe(card, encode_rig(rig, ".yaml") if rig else None)
             self._described = rig, size
         values = frame.disparity_px
         if rig:
-            values = keep.depth_m(frame)
+            values = depth_filter.depth_m(frame)
         elif frame.confidence is not None:
-            values = np.where(frame.confidence >= keep.min_confidence, values, np.nan)
-        self.recording.add(frame.timestamp_ns, {kind: encode_png16(values, steps)})
+            values = np.where(frame.confidence >= depth_filter.min_confidence, values, np.nan)
+        try:
+            self.recording.add(frame.timestamp_ns, {kind: encode_png16(values, steps)})
+        except RecordingFullError as full:
+            log.warning("%s Recording has stopped.", full)
+            self.finished = True
 
     def close(self) -> None:
         self.recording.close()

@@ -1,4 +1,4 @@
-"""The latest frame, for people. It is drawn only when somebody looks, and never by the pipeline."""
+"""The latest frame as pictures, for the page and the window. It is drawn only on request."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -8,14 +8,15 @@ import cv2
 import numpy as np
 
 from edgestereo.formats.arrays import Array, Image, Size, size_of
-from edgestereo.runtime.picture import colour_scale, colourise, fitted, kept_range_px
+from edgestereo.runtime.picture import colour_scale, colourise, kept_range_px, resize_nearest
 from edgestereo.runtime.result import DepthFilter, DepthFrame
+from edgestereo.runtime.sinks.base import Sink
 
 _PANEL_WIDTH_PX = 800
 _RANGE_INERTIA = 0.8
 
 
-class Drawn(NamedTuple):
+class PreviewImage(NamedTuple):
     panels: dict[str, Image]  # by caption
     ramp: Array | None = None
     scale: Sequence[str] = ()
@@ -28,31 +29,36 @@ def panel_size(view: Array) -> Size:
     return Size(max(1, round(size.width * scale)), max(1, round(size.height * scale)))
 
 
-class Preview:
-    def __init__(self) -> None:
+class Preview(Sink):
+    def __init__(self, depth_filter: DepthFilter | None = None) -> None:
+        self.depth_filter = depth_filter or DepthFilter()
         self.frame: DepthFrame | None = None
-        self._shown: tuple[int, Callable[[], Drawn] | None] = (0, None)
-        self._drawn: tuple[int, Drawn | None] = (0, None)
+        self._shown: tuple[int, Callable[[], PreviewImage] | None] = (0, None)
+        self._drawn: tuple[int, PreviewImage | None] = (0, None)
         self._range_px: Array | None = None
         self._drawing = threading.Lock()
 
-    def show(self, draw: Callable[[], Drawn]) -> None:
+    def show(self, draw: Callable[[], PreviewImage]) -> None:
         self._shown = self._shown[0] + 1, draw
 
-    def show_depth(self, frame: DepthFrame, keep: DepthFilter) -> None:
+    def write(self, frame: DepthFrame) -> None:
         self.frame = frame
-        self.show(lambda: self._draw_depth(frame, keep))
+        self.show(lambda: self._draw_depth(frame))
 
-    def latest(self) -> tuple[int, Drawn | None]:
+    def latest(self) -> tuple[int, PreviewImage | None]:
+        """Return the number of the newest frame, and its pictures."""
         with self._drawing:
             number, draw = self._shown
             if draw and number != self._drawn[0]:
                 self._drawn = number, draw()
             return self._drawn
 
-    def _draw_depth(self, frame: DepthFrame, keep: DepthFilter) -> Drawn:
+    def _draw_depth(self, frame: DepthFrame) -> PreviewImage:
         size = panel_size(frame.left)
-        disparity_px, kept = fitted(frame.disparity_px, size), fitted(keep.mask(frame), size)
+        disparity_px, kept = (
+            resize_nearest(frame.disparity_px, size),
+            resize_nearest(self.depth_filter.mask(frame), size),
+        )
         # The scale follows the scene slowly, so that colours do not flicker.
         found_px = np.array(kept_range_px(disparity_px, kept))
         before_px = found_px if self._range_px is None else self._range_px
@@ -64,4 +70,4 @@ class Preview:
             * kept[..., None],
         }
         note = "Black is left out: doubtful, or outside the range."
-        return Drawn(panels, *colour_scale(range_px, frame.rig), note)
+        return PreviewImage(panels, *colour_scale(range_px, frame.rig), note)

@@ -17,10 +17,10 @@ from werkzeug.exceptions import HTTPException
 
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Image, size_of
-from edgestereo.runtime.live.health import StreamStatus
-from edgestereo.runtime.live.preview import Preview
-from edgestereo.runtime.outputs import encode_cloud
-from edgestereo.runtime.result import DepthFilter, DepthFrame
+from edgestereo.runtime.health import StreamStatus
+from edgestereo.runtime.result import DepthFrame
+from edgestereo.runtime.sinks.files import encode_cloud
+from edgestereo.runtime.sinks.preview import Preview
 
 log = logging.getLogger(__name__)
 
@@ -45,9 +45,7 @@ def _is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def make_app(
-    preview: Preview, status: Callable[[], StreamStatus], keep: DepthFilter, *, local: bool
-) -> Flask:
+def make_app(preview: Preview, status: Callable[[], StreamStatus], *, local: bool) -> Flask:
     app = Flask(__name__, static_folder="page", static_url_path="")
 
     @app.before_request
@@ -108,7 +106,7 @@ def make_app(
         shown = current()
         width, height = size_of(shown.left)
         place = min(int(y * height), height - 1), min(int(x * width), width - 1)
-        kept = keep.mask(shown)[place]
+        kept = preview.depth_filter.mask(shown)[place]
         return {
             "disparity_px": float(shown.disparity_px[place]) if kept else None,
             "depth_m": float(shown.depth_m[place]) if kept and shown.rig else None,
@@ -119,24 +117,19 @@ def make_app(
         if (shown := current()).rig is None:
             abort(404, "Points need a calibration.")
         headers = {"Content-Disposition": f'attachment; filename="{shown.timestamp_ns}.ply"'}
-        content = encode_cloud(shown, keep)
+        content = encode_cloud(shown, preview.depth_filter)
         return Response(content, headers=headers, mimetype="application/octet-stream")
 
     return app
 
 
 class Server:
-    """Viewers ask for each picture, so a slow one only gets fewer."""
+    """Serves the page in threads. Viewers ask for each picture, so a slow one only gets fewer."""
 
     def __init__(
-        self,
-        host: str,
-        port: int,
-        preview: Preview,
-        status: Callable[[], StreamStatus],
-        keep: DepthFilter,
+        self, host: str, port: int, preview: Preview, status: Callable[[], StreamStatus]
     ) -> None:
-        app = make_app(preview, status, keep, local=_is_loopback(host))
+        app = make_app(preview, status, local=_is_loopback(host))
         try:
             self._server = wsgi.Server((host, port), app, _THREADS, shutdown_timeout=1)
             self._server.prepare()

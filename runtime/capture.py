@@ -1,5 +1,8 @@
-"""Saving pairs as they come, or only those that help a calibration."""
+"""Saving a source's pairs: all of them, or only those that help a calibration."""
 
+import logging
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
@@ -8,11 +11,13 @@ import numpy as np
 from edgestereo.formats.arrays import Array, Image, Size, size_of
 from edgestereo.formats.images import encode_png
 from edgestereo.formats.pixels import to_rgb_pair
-from edgestereo.formats.recording import Recording, RecordingCard
+from edgestereo.formats.recording import Recording, RecordingCard, RecordingFullError
 from edgestereo.geometry.chessboard import BoardViews, edge_width_px, find_board
-from edgestereo.runtime.live.health import Health, StreamStatus
-from edgestereo.runtime.live.pairs import Source
-from edgestereo.runtime.live.preview import Drawn, Preview, panel_size
+from edgestereo.runtime.health import Health, StreamStatus
+from edgestereo.runtime.sinks.preview import Preview, PreviewImage, panel_size
+from edgestereo.runtime.sources.base import Source, StereoFrame
+
+log = logging.getLogger(__name__)
 
 _GRID = Size(8, 6)
 # At 640 px wide. A sharp webcam's edges are about 3 px.
@@ -22,7 +27,7 @@ _GREEN = (40, 220, 90)
 
 
 class BoardPicker:
-    """Wants sharp views of the board, in poses that it has not had yet."""
+    """Picks the pairs that show a chessboard sharply, in a pose not seen before."""
 
     def __init__(self, board: Size) -> None:
         self._board = board
@@ -33,8 +38,8 @@ class BoardPicker:
     def coverage_percent(self) -> float:
         return 100 * float(self.covered.mean())
 
-    def judge(self, left: Image, right: Image) -> tuple[BoardViews | None, str | None]:
-        """The corners, and why the pair is not wanted, if it is not."""
+    def examine(self, left: Image, right: Image) -> tuple[BoardViews | None, str | None]:
+        """Return the board's corners, and the reason if the pair is rejected."""
         size, found = size_of(left), find_board(left, right, self._board)
         if found is None:
             return None, f"Show the whole {self._board} board to both cameras."
@@ -58,12 +63,11 @@ class Capture:
         source: Source,
         folder: Path,
         *,
-        swap: bool = False,
         board: Size | None = None,
         every_s: float = 0,
         max_mb: float | None = None,
     ) -> None:
-        self._source, self._swap, self._every_s = source, swap, every_s
+        self._source, self._every_s = source, every_s
         self.picker, self.preview = board and BoardPicker(board), Preview()
         self.recording = Recording(folder, max_mb)
         self._health, self._saved_ns, self._advice = Health(), -np.inf, ""
@@ -76,27 +80,35 @@ class Capture:
         covered = f", {self.picker.coverage_percent:.0f}% covered" if self.picker else ""
         return f"{self.recording.added} pairs saved{covered}. {self._advice}".strip()
 
-    def step(self) -> None:
-        """Takes one pair, if one comes. EOFError at the end of a file."""
-        if (pair := self._source.read()) is None:
-            return
-        views = (pair.right, pair.left) if self._swap else (pair.left, pair.right)
-        left, right = to_rgb_pair(*views, self._source.bit_depth)
+    def run(self, max_pairs: int | None, should_stop: Callable[[], bool]) -> None:
+        """Save pairs until the source ends, the recording is full, or there are `max_pairs`."""
+        try:
+            with suppress(EOFError):
+                while self.recording.added != max_pairs and not should_stop():
+                    if pair := self._source.read():
+                        self._take(pair)
+        except RecordingFullError as full:
+            log.warning("%s", full)
+
+    def _take(self, pair: StereoFrame) -> None:
+        left, right = to_rgb_pair(pair.left, pair.right, pair.bit_depth)
         self._health.saw(left, right)
         found, wanted = None, abs(pair.timestamp_ns - self._saved_ns) >= self._every_s * 1e9
         if wanted and self.picker:
-            found, refusal = self.picker.judge(left, right)
+            found, refusal = self.picker.examine(left, right)
             wanted, self._advice = not refusal, refusal or ""
         if wanted:
-            card = RecordingCard(content="pairs", size=size_of(left), swap=self._swap)
+            card = RecordingCard(
+                content="pairs", size=size_of(left), swap=self._source.options.swap
+            )
             self.recording.describe(card)
-            files = {"left": encode_png(views[0]), "right": encode_png(views[1])}
+            files = {"left": encode_png(pair.left), "right": encode_png(pair.right)}
             self.recording.add(pair.timestamp_ns, files)
             self._saved_ns = pair.timestamp_ns
         self._health.finished(pair.captured_s)
         self.preview.show(lambda: self._draw(left, right, found))
 
-    def _draw(self, left: Image, right: Image, found: BoardViews | None) -> Drawn:
+    def _draw(self, left: Image, right: Image, found: BoardViews | None) -> PreviewImage:
         size, panels = panel_size(left), {}
         for side, (caption, view) in enumerate({"Left view": left, "Right view": right}.items()):
             panel = panels[caption] = cv2.resize(view, size, interpolation=cv2.INTER_AREA)
@@ -106,7 +118,7 @@ class Capture:
                 panel[covered] = panel[covered] * 0.7 + np.multiply(_GREEN, 0.3)
             for x, y in found[side] * size.width / left.shape[1] if found else []:
                 cv2.circle(panel, (round(x), round(y)), 3, (255, 80, 40), -1, cv2.LINE_AA)
-        return Drawn(panels, note=str(self))
+        return PreviewImage(panels, note=str(self))
 
     def close(self) -> None:
         self.recording.close()

@@ -6,15 +6,15 @@ import sys
 import cv2
 
 from edgestereo.errors import BackendError
-from edgestereo.runtime.live.preview import Preview
 from edgestereo.runtime.picture import join_panels
+from edgestereo.runtime.sinks.preview import Preview
 
 _NAME = "edgestereo"
 _QUIT_KEYS = (ord("q"), 27)
 
 
 class Window:
-    """Only the main thread may use it."""
+    """Shows a preview. Only the main thread may use it."""
 
     def __init__(self, preview: Preview) -> None:
         self._preview, self._number, self._was_visible = preview, 0, False
@@ -30,7 +30,7 @@ class Window:
             ) from cause
 
     def refresh(self, title: str) -> bool:
-        """False once the user has closed it."""
+        """Draw the newest frame. Return False once the user has closed the window."""
         number, drawn = self._preview.latest()
         if drawn and number != self._number:
             picture = join_panels(list(drawn.panels.values()), drawn.ramp, drawn.scale)

@@ -3,6 +3,7 @@
 import importlib
 import os
 import time
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,22 +12,27 @@ from edgestereo.geometry.calibration.documents import Document
 from edgestereo.geometry.calibration.ros import read_camera_info
 from edgestereo.geometry.cameras import rig_from_cameras
 from edgestereo.geometry.rig import Rig
-from edgestereo.runtime.live.devices import STALL_S
-from edgestereo.runtime.live.live_source import LiveSource
-from edgestereo.runtime.live.pairs import POLL_S, Shot, SourceOptions, start_thread
-from edgestereo.runtime.live.ros_node import RosNode, image_of
+from edgestereo.runtime.queues import POLL_S
+from edgestereo.runtime.ros import RosNode, decode_image
+from edgestereo.runtime.sources.base import CameraFrame, SourceOptions
+from edgestereo.runtime.sources.devices import STALL_S
+from edgestereo.runtime.sources.live import LiveSource
 
 # An older stamp is from a bag, a simulation or another clock, and tells nothing of the latency.
 _MAX_AGE_S = 1
 
 
 class RosSource(LiveSource):
-    def __init__(self, topics: list[str], options: SourceOptions, needs_rig: bool) -> None:
+    kind = "ROS topic"
+    may_send_rig = True
+
+    def __init__(self, names: Sequence[str], options: SourceOptions) -> None:
         if options.capture_size or options.pixel_format or options.fps:
             raise InputError("A topic's size, rate and format are its publisher's. Leave them out.")
-        super().__init__(len(topics), options, by_timestamp=True)
+        super().__init__(names, options, by_timestamp=True)
+        topics = [name.removeprefix("ros:") for name in names]
         self._topics, self._frame_id = topics, ""
-        self._needs_rig = needs_rig and len(topics) == 2
+        self._needs_rig = options.needs_rig and not options.rig and len(topics) == 2
         self._heard_s = [time.monotonic() for _ in topics]
         self._infos: list[dict[str, Any] | None] = [None for _ in topics]
         self._rig: Rig | None = None
@@ -39,7 +45,11 @@ class RosSource(LiveSource):
             raise InputError(
                 f"ROS refuses the topic: {cause}. Give ros:/left/image_raw."
             ) from cause
-        self._thread = start_thread("ROS", self._spin, self._newest)
+        self._thread = self.newest.start_producer("ROS", self._spin)
+
+    @classmethod
+    def accepts(cls, name: str) -> bool:
+        return name.startswith("ros:")
 
     def _subscribe(self, side: int, topic: str) -> None:
         # A best-effort subscriber hears publishers of both kinds.
@@ -54,7 +64,7 @@ class RosSource(LiveSource):
         executor = executors.SingleThreadedExecutor(context=self._ros.context)
         executor.add_node(self._ros.node)
         try:
-            while not self._closing.is_set():
+            while not self.closing.is_set():
                 executor.spin_once(POLL_S)
         finally:
             executor.shutdown()
@@ -69,7 +79,7 @@ class RosSource(LiveSource):
             return
         try:
             cameras = dict(enumerate(read_camera_info(Document(each)) for each in self._infos))
-            rig = rig_from_cameras(cameras, (1, 0) if self._options.swap else None)
+            rig = rig_from_cameras(cameras, (1, 0) if self.options.swap else None)
         except CalibrationError as cause:
             raise CalibrationError(
                 f"Cannot use the camera_info of {' and '.join(self._topics)}. {cause} "
@@ -83,12 +93,13 @@ class RosSource(LiveSource):
         stamp = message.header.stamp
         timestamp_ns = stamp.sec * 10**9 + stamp.nanosec or time.time_ns()
         age_s = (time.time_ns() - timestamp_ns) / 1e9
-        shot = Shot(image_of(message), now_s - age_s * (0 < age_s < _MAX_AGE_S), timestamp_ns)
-        if side == (self._options.swap and len(self._topics) == 2):
+        frame = CameraFrame(
+            decode_image(message), now_s - age_s * (0 < age_s < _MAX_AGE_S), timestamp_ns
+        )
+        if side == (self.options.swap and len(self._topics) == 2):
             self._frame_id = message.header.frame_id
-        pair = self._pair_up(side, shot)
-        if pair and (self._rig or not self._needs_rig):
-            self._newest.put(pair._replace(rig=self._rig, frame_id=self._frame_id))
+        if self._rig or not self._needs_rig:
+            self.deliver(side, frame, rig=self._rig, frame_id=self._frame_id)
 
     @property
     def problems(self) -> list[str]:
@@ -99,10 +110,10 @@ class RosSource(LiveSource):
         missing = [_info_topic(topic) for topic, _, info in sides if self._needs_rig and not info]
         if missing:
             return [f"Waiting for {' and '.join(missing)}. With none, give --calib."]
-        return self._pairing.problems
+        return self.pairing.problems
 
     def close(self) -> None:
-        self._closing.set()
+        self.closing.set()
         self._thread.join()
         self._ros.close()
 

@@ -1,0 +1,80 @@
+"""The sinks of `edgestereo live`, each with the options that turn it on."""
+
+import inspect
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from edgestereo.cli.options import PATH, FiniteRange, choice
+from edgestereo.errors import CalibrationError
+from edgestereo.runtime.result import DepthFilter
+from edgestereo.runtime.sinks.base import Sink
+from edgestereo.runtime.sinks.recording import RecordingSink
+from edgestereo.runtime.sinks.ros import DEFAULT_FRAME, NEEDS_RIG, RosSink
+
+log = logging.getLogger(__name__)
+
+
+class RunSettings(NamedTuple):
+    """What a sink may need to know about the run."""
+
+    depth_filter: DepthFilter
+    model_name: str
+    swap: bool
+    has_rig: bool
+
+
+OpenSink = Callable[..., Sink | None]
+SINK_OPTIONS: list[Callable[[Any], Any]] = []
+_OPENERS: list[OpenSink] = []
+
+
+def sink(*options: Callable[[Any], Any]) -> Callable[[OpenSink], OpenSink]:
+    """Register a function from the settings and these options' values to a sink, or to None."""
+
+    def register(open_sink: OpenSink) -> OpenSink:
+        SINK_OPTIONS.extend(options)
+        _OPENERS.append(open_sink)
+        return open_sink
+
+    return register
+
+
+def open_sinks(run: RunSettings, values: dict[str, Any]) -> Iterator[Sink]:
+    """Open the sinks that the values of the command's options ask for."""
+    for open_sink in _OPENERS:
+        _, *names = inspect.signature(open_sink).parameters
+        if opened := open_sink(run, *(values[name] for name in names)):
+            yield opened
+
+
+@sink(
+    click.option("--record", type=PATH, metavar="DIR", help="Save a 16-bit PNG of each frame."),
+    click.option("--record-max-mb", type=FiniteRange(0, min_open=True), help="Stop at this size."),
+)
+def _recording(run: RunSettings, record: Path | None, record_max_mb: float | None) -> Sink | None:
+    if record:
+        return RecordingSink(record, run.depth_filter, run.model_name, record_max_mb, swap=run.swap)
+    if record_max_mb:
+        log.warning("--record-max-mb does nothing without --record.")
+    return None
+
+
+@sink(
+    click.option("--ros", is_flag=True, help="Publish to ROS 2."),
+    click.option("--ros-namespace", default="/edgestereo", show_default=True),
+    click.option("--ros-frame", help=f"[default: a ROS source's, or {DEFAULT_FRAME}]"),
+    click.option(
+        "--ros-qos", type=choice("reliable", "sensor"), default="reliable", show_default=True
+    ),
+)
+def _ros(
+    run: RunSettings, ros: bool, ros_namespace: str, ros_frame: str | None, ros_qos: str
+) -> Sink | None:
+    if ros and not run.has_rig:
+        raise CalibrationError(NEEDS_RIG)
+    reliable = ros_qos == "reliable"
+    return RosSink(run.depth_filter, ros_namespace, ros_frame, reliable=reliable) if ros else None

@@ -1,1 +1,0 @@
-"""Depth from cameras, streams and videos, and where it goes."""

@@ -1,0 +1,156 @@
+"""The pipeline from a source to its sinks.
+
+One thread reads and preprocesses frames, one runs the network, and the caller takes the results.
+"""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from edgestereo.geometry.alignment import find_misalignment
+from edgestereo.runtime.health import Health, StreamStatus
+from edgestereo.runtime.postprocess import infer_depth
+from edgestereo.runtime.preprocess import Preprocessed, Preprocessor
+from edgestereo.runtime.queues import POLL_S, LatestValueQueue
+from edgestereo.runtime.result import DepthFrame, low_confidence_warning
+from edgestereo.runtime.session import Session
+from edgestereo.runtime.sinks.base import Sink
+from edgestereo.runtime.sources.base import Source, StereoFrame
+
+log = logging.getLogger(__name__)
+
+_ALIGNMENT_EVERY_S = 10
+_TIMED_FRAMES = 8
+_SPARE_S = 0.002
+
+
+class _Pending(NamedTuple):
+    frame: StereoFrame
+    pair: Preprocessed
+    preprocessing_s: float
+
+
+class DepthStream:
+    """An iterator of `DepthFrame`s, made by `DepthEstimator.stream`. Close it, or use `with`.
+
+    A live source gives the newest frame, and drops those that nobody took. A file gives them all.
+    """
+
+    def __init__(self, source: Source, preprocess: Preprocessor, session: Session) -> None:
+        self._source, self._preprocess, self._session = source, preprocess, session
+        self._pending = LatestValueQueue[_Pending](lossy=source.live)
+        self._results = LatestValueQueue[DepthFrame](lossy=source.live)
+        self._health, self._closing = Health(), threading.Event()
+        self._network_free_at_s, self._checked_s = 0.0, -float(_ALIGNMENT_EVERY_S)
+        self._threads = [
+            self._pending.start_producer("preprocessing", self._preprocess_frames),
+            self._results.start_producer("inference", self._infer_frames),
+        ]
+
+    @property
+    def status(self) -> StreamStatus:
+        """The frame rate, latency, counts and problems at this moment."""
+        dropped = self._source.dropped + self._pending.dropped + self._results.dropped
+        return self._health.status(dropped, self._source.problems)
+
+    def poll(self) -> DepthFrame | None:
+        """Return the next frame, or None after a tenth of a second. Raise EOFError at the end."""
+        return self._results.take()
+
+    def write_to(
+        self,
+        sinks: Sequence[Sink],
+        max_frames: int | None = None,
+        should_stop: Callable[[], bool] = bool,
+    ) -> int:
+        """Write frames to the sinks until the source ends or all are finished. Return the count."""
+        count = 0
+        with suppress(EOFError):
+            while count != max_frames and not should_stop():
+                if (frame := self.poll()) is None:
+                    continue
+                if not count and frame.nearest_measurable_m:
+                    log.info("Nearest measurable depth: %.2f m", frame.nearest_measurable_m)
+                count += 1
+                for sink in sinks:
+                    if not sink.finished:
+                        sink.write(frame)
+                if sinks and all(sink.finished for sink in sinks):
+                    break
+        return count
+
+    def __iter__(self) -> Iterator[DepthFrame]:
+        return self
+
+    def __next__(self) -> DepthFrame:
+        with suppress(EOFError):
+            while (frame := self.poll()) is None:
+                pass
+            return frame
+        raise StopIteration
+
+    def _preprocess_frames(self) -> None:
+        durations_s = deque([0.0], _TIMED_FRAMES)
+        while not self._closing.is_set():
+            if not self._pending.wait_until_taken():
+                continue
+            if self._source.live:
+                # A frame that is read early only grows old while the network is busy.
+                read_at_s = self._network_free_at_s - max(durations_s) - _SPARE_S
+                self._closing.wait(read_at_s - time.monotonic())
+            if (frame := self._source.read()) is None:
+                continue
+            started_s = time.monotonic()
+            pair = self._preprocess(frame)
+            durations_s.append(time.monotonic() - started_s)
+            self._health.saw(*pair.views)
+            self._pending.put(_Pending(frame, pair, durations_s[-1]))
+
+    def _infer_frames(self) -> None:
+        durations_s: deque[float] = deque(maxlen=_TIMED_FRAMES)
+        while not self._closing.is_set():
+            # Set before the queue empties, since that is what wakes the other thread.
+            self._network_free_at_s = time.monotonic() + min(durations_s, default=0)
+            if (pending := self._pending.take()) is None:
+                continue
+            frame, pair, preprocessing_s = pending
+            self._network_free_at_s = (started_s := time.monotonic()) + min(durations_s, default=0)
+            result = infer_depth(self._session, pair)
+            done_s = time.monotonic()
+            durations_s.append(min(done_s - started_s, 10 * POLL_S))
+            # Files with names may be unrelated pairs, so each of them is checked.
+            if frame.name or started_s - self._checked_s > _ALIGNMENT_EVERY_S:
+                warning = find_misalignment(*pair.views) or low_confidence_warning(result)
+                self._checked_s, self._health.warning = started_s, warning
+            self._health.finished(frame.captured_s)
+            self._results.put(
+                DepthFrame(
+                    **vars(result),
+                    timestamp_ns=frame.timestamp_ns,
+                    latency_ms=1000 * (done_s - frame.captured_s),
+                    processing_ms=1000 * (preprocessing_s + done_s - started_s),
+                    name=frame.name,
+                    frame_id=frame.frame_id,
+                    warning=self._health.warning,
+                )
+            )
+
+    def close(self) -> None:
+        if self._closing.is_set():
+            return
+        self._closing.set()
+        self._pending.end(EOFError())
+        self._results.end(EOFError())
+        for thread in self._threads:
+            thread.join()
+        self._source.close()
+
+    def __enter__(self) -> "DepthStream":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,1 @@
+"""Sinks for depth: files, recordings, the page, a window and ROS topics."""

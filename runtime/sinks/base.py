@@ -1,0 +1,18 @@
+"""The interface of a sink."""
+
+from abc import ABC, abstractmethod
+
+from edgestereo.runtime.result import DepthFrame
+
+
+class Sink(ABC):
+    """Takes each frame of a stream, in order and in the main thread."""
+
+    # Once a sink is finished it gets no more frames. A run ends when all its sinks are.
+    finished = False
+
+    @abstractmethod
+    def write(self, frame: DepthFrame) -> None: ...
+
+    def close(self) -> None:
+        return

@@ -1,0 +1,1 @@
+"""Sources of stereo frames: cameras, streams, videos, image files and ROS topics."""

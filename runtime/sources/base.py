@@ -1,0 +1,126 @@
+"""The interface of a source, and the frames that it yields."""
+
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, get_args
+
+from edgestereo.errors import InputError
+from edgestereo.formats.arrays import Array, Size, parse_size
+from edgestereo.formats.pairs import Layout, split_views
+from edgestereo.formats.pixels import guess_bit_depth
+from edgestereo.geometry.rig import Rig
+from edgestereo.runtime.checks import positive
+
+
+@dataclass(frozen=True)
+class StereoFrame:
+    """Two views of one instant, in order. Each is grey, RGB or RGBA, and uint8 or uint16."""
+
+    left: Array
+    right: Array
+    rig: Rig | None = None  # the views are raw if `rig.is_raw`, and rectified otherwise
+    bit_depth: int | None = None  # the bits in use in uint16 views
+    timestamp_ns: int = field(default_factory=time.time_ns)  # in a video, since its start
+    captured_s: float = field(default_factory=time.monotonic)  # for measuring the latency
+    name: str = ""  # of a pair of files
+    frame_id: str = ""  # a ROS source's coordinate frame
+
+
+class CameraFrame(NamedTuple):
+    """One camera's image. Colour may be a reversed view of BGR, which is free if it is dropped."""
+
+    image: Array
+    captured_s: float
+    timestamp_ns: int
+
+
+@dataclass
+class SourceOptions:
+    """The user's settings for a source. docs/live.md describes each one."""
+
+    layout: Layout = "side-by-side"
+    swap: bool = False
+    capture_size: Size | None = None
+    fps: float | None = None
+    pixel_format: str | None = None
+    max_skew_ms: float | None = None
+    rectified: bool = False
+    rig: Rig | None = None
+    bit_depth: int | None = None
+    needs_rig: bool = False  # with no `rig`, wait for the source's own, where it sends one
+
+    def __post_init__(self) -> None:
+        if self.layout not in get_args(Layout):
+            raise InputError(f"{self.layout!r} is no layout. Give side-by-side or top-bottom.")
+        if code := self.pixel_format:
+            code = self.pixel_format = code.upper().replace("MJPEG", "MJPG")
+            if not re.fullmatch(r"[A-Z\d]{3,4}", code):
+                raise InputError(f"{code!r} is no pixel format. Give a code such as MJPG or YUYV.")
+        self.capture_size = self.capture_size and parse_size(self.capture_size)
+        self.fps = positive(self.fps, "frame rate")
+        self.max_skew_ms = positive(self.max_skew_ms, "largest skew")
+
+
+class Source(ABC):
+    """A supply of stereo frames. One thread reads it.
+
+    Args:
+        names: What the user gave: one name for both views, or the left one and the right one.
+    """
+
+    kind: ClassVar[str]  # for messages, such as "video"
+    live: ClassVar[bool] = False  # whether frames that are not taken in time are dropped
+    may_send_rig: ClassVar[bool] = False  # whether it can give depth in metres with no --calib
+
+    def __init__(self, names: Sequence[str], options: SourceOptions) -> None:
+        self.names, self.options = names, options
+        self._bit_depth = 8
+
+    @classmethod
+    @abstractmethod
+    def accepts(cls, name: str) -> bool:
+        """Return whether the name is of this kind of source. It must not open anything."""
+
+    @abstractmethod
+    def read(self) -> StereoFrame | None:
+        """Return the next `make_frame`, or None after 0.1 s. Raise EOFError at the end."""
+
+    def make_frame(
+        self,
+        images: Sequence[Array],
+        *,
+        rig: Rig | None = None,
+        rectified: bool = False,
+        **details: Any,
+    ) -> StereoFrame:
+        """Apply the user's options to one image that holds both views, or to two images.
+
+        Args:
+            rig: The source's own calibration. The user's replaces it.
+            rectified: The source knows that its views are rectified.
+            details: Further fields of the `StereoFrame`, such as `timestamp_ns`.
+        """
+        options = self.options
+        views = split_views(images[0], options.layout) if len(images) == 1 else images
+        left, right = views[::-1] if options.swap else views
+        # The scale of 16-bit frames only ever widens, so that a dark frame does not change it.
+        self._bit_depth = options.bit_depth or max(self._bit_depth, guess_bit_depth(views))
+        if (rig := options.rig or rig) and (rectified or options.rectified):
+            rig = rig.for_rectified_input()
+        return StereoFrame(left, right, rig, self._bit_depth, **details)
+
+    @property
+    def dropped(self) -> int:
+        """The number of frames that were lost before `read` could return them."""
+        return 0
+
+    @property
+    def problems(self) -> list[str]:
+        """Why no frames come at the moment, with the remedy."""
+        return []
+
+    def close(self) -> None:
+        return

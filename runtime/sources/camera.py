@@ -1,0 +1,87 @@
+"""Live cameras and streams, each read by a thread that reopens it when it fails."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+
+from edgestereo.errors import InputError
+from edgestereo.formats.arrays import Size, check_size, size_of
+from edgestereo.runtime.sources.base import CameraFrame, SourceOptions
+from edgestereo.runtime.sources.devices import Device, is_device
+from edgestereo.runtime.sources.live import LiveSource
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 5
+# V4L2 gives up on a stalled camera after 10 s.
+_CLOSE_TIMEOUT_S = 12
+
+
+class CameraSource(LiveSource):
+    """A camera that cannot be opened at the start is an error. Later, it is waited for."""
+
+    kind = "camera"
+
+    def __init__(self, names: Sequence[str], options: SourceOptions) -> None:
+        super().__init__(names, options)
+        self._devices = [Device(name, options) for name in names]
+        self._faults: list[str | None] = [None for _ in names]
+        self._size: Size | None = options.capture_size
+        try:
+            for side in range(len(names)):
+                self.deliver(side, self._open(side))
+        except BaseException:
+            for device in self._devices:
+                device.close()
+            raise
+        self._threads = [
+            self.newest.start_producer("camera", partial(self._read_until_closed, side))
+            for side in range(len(names))
+        ]
+
+    @classmethod
+    def accepts(cls, name: str) -> bool:
+        return is_device(name)
+
+    def _open(self, side: int) -> CameraFrame:
+        self._devices[side].open()
+        return self._read(side)
+
+    def _read(self, side: int) -> CameraFrame:
+        device = self._devices[side]
+        frame = device.read()
+        self._size = self._size or check_size(size_of(frame.image), f"A frame of {device.name}")
+        if size_of(frame.image) != self._size:
+            raise InputError(
+                f"{device.name} sends {size_of(frame.image)} frames, not {self._size}. "
+                "Choose a --capture-size that every camera has, or set the camera's own mode."
+            )
+        return frame
+
+    def _read_until_closed(self, side: int) -> None:
+        device, retry_s = self._devices[side], _FIRST_RETRY_S
+        try:
+            while not self.closing.is_set():
+                try:
+                    frame = self._open(side) if self._faults[side] else self._read(side)
+                except InputError as fault:
+                    self._faults[side] = str(fault)
+                    device.close()
+                    self.closing.wait(retry_s)
+                    retry_s = min(2 * retry_s, _LAST_RETRY_S)
+                    continue
+                if self._faults[side]:
+                    log.info("%s is back", device.name)
+                self._faults[side], retry_s = None, _FIRST_RETRY_S
+                self.deliver(side, frame)
+        finally:
+            device.close()
+
+    @property
+    def problems(self) -> list[str]:
+        return [f"{fault} Retrying." for fault in self._faults if fault] or self.pairing.problems
+
+    def close(self) -> None:
+        self.closing.set()
+        for thread in self._threads:
+            thread.join(_CLOSE_TIMEOUT_S)

@@ -1,0 +1,45 @@
+"""Image files: two views, one image that holds both, a pair folder, or two folders."""
+
+import os
+import time
+from collections.abc import Callable, Generator, Iterable, Sequence
+from pathlib import Path
+
+from edgestereo.formats.arrays import size_of
+from edgestereo.formats.images import IMAGE_SUFFIXES
+from edgestereo.formats.pairs import PairFiles, find_pairs
+from edgestereo.formats.recording import read_timestamps
+from edgestereo.runtime.sources.base import SourceOptions, StereoFrame
+from edgestereo.runtime.sources.stored import StoredSource
+
+# Wraps a loop over pairs, to show its progress.
+Track = Callable[[Sequence[PairFiles]], Iterable[PairFiles]]
+
+
+class ImageSource(StoredSource):
+    """With `check_first`, every pair is read once, so that a bad one stops a job at its start."""
+
+    kind = "picture or folder"
+
+    def __init__(
+        self, names: Sequence[str], options: SourceOptions, check_first: Track | None = None
+    ) -> None:
+        self.pairs, self._check_first = find_pairs(*map(Path, names)), check_first
+        super().__init__(names, options)
+
+    @classmethod
+    def accepts(cls, name: str) -> bool:
+        # Path's own tests raise on a URL that is too long for a file name.
+        is_image = os.path.isfile(name) and Path(name).suffix.lower() in IMAGE_SUFFIXES  # noqa: PTH113
+        return is_image or os.path.isdir(name)  # noqa: PTH112
+
+    def frames(self) -> Generator[StereoFrame, None, None]:
+        timestamps_ns = read_timestamps(Path(self.names[0]))
+        # This pass also finds the one scale that all 16-bit frames share.
+        if len(self.pairs) > 1 and (self._check_first or self.pairs[0].read()[0].itemsize > 1):
+            for pair in (self._check_first or iter)(self.pairs):
+                if (frame := self.make_frame(pair.read_images())).rig:
+                    frame.rig.for_frame(size_of(frame.left))
+        for pair in self.pairs:
+            timestamp_ns = timestamps_ns.get(pair.name, time.time_ns())
+            yield self.make_frame(pair.read_images(), timestamp_ns=timestamp_ns, name=pair.name)
