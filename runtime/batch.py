@@ -7,11 +7,13 @@ from typing import NamedTuple
 from edgestereo.formats.arrays import Size, size_of
 from edgestereo.formats.files import refuse_to_overwrite
 from edgestereo.runtime.estimator import DepthEstimator
-from edgestereo.runtime.result import confident_share
+from edgestereo.runtime.result import DepthResult
 from edgestereo.runtime.sinks.files import FileSink
 from edgestereo.runtime.sources.images import ImageSource, Track
 
 log = logging.getLogger(__name__)
+
+_LOW_CONFIDENT_SHARE = 0.3
 
 
 class PairReport(NamedTuple):
@@ -20,7 +22,9 @@ class PairReport(NamedTuple):
     seconds: float
     nearest_measurable_m: float | None
     range_is_whole_width: bool
-    confident_share: float | None
+    confident_share: float
+    too_near_share: float
+    problems: tuple[str, ...]
     warning: str | None
     files: list[Path]
 
@@ -40,8 +44,9 @@ def estimate_files(
         with estimator.open_stream(source) as stream:
             for pair, frame in zip(track(pairs), stream, strict=True):
                 sink.write(frame)
-                if frame.warning:
-                    log.warning("%s: %s", pair.left, frame.warning)
+                warning = " ".join(frame.problems) or _low_confidence_warning(frame)
+                if warning and (len(pairs) > 1 or not frame.problems):
+                    log.warning("%s: %s", pair.left, warning)
                 size = size_of(frame.left)
                 report = PairReport(
                     frame.name,
@@ -49,8 +54,10 @@ def estimate_files(
                     frame.processing_ms / 1000,
                     frame.nearest_measurable_m,
                     (frame.max_disparity_px or size.width) >= size.width,
-                    confident_share(frame),
-                    frame.warning,
+                    frame.confident_share,
+                    float(frame.too_near.mean()),
+                    frame.problems,
+                    warning,
                     list(sink.paths(frame.name).values()),
                 )
                 reports.append(report)
@@ -58,3 +65,12 @@ def estimate_files(
         if 0 < len(reports) < len(pairs):
             log.warning("Wrote the first %d of %d pairs.", len(reports), len(pairs))
     return reports
+
+
+def _low_confidence_warning(result: DepthResult) -> str | None:
+    if result.confident_share + result.too_near.mean() >= _LOW_CONFIDENT_SHARE:
+        return None
+    return (
+        f"Only {result.confident_share:.0%} of the view has a distance. Check that these are the "
+        "two views of a stereo camera, and that the scene has light and texture."
+    )

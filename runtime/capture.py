@@ -13,6 +13,7 @@ from edgestereo.formats.images import encode_png
 from edgestereo.formats.pixels import to_rgb_pair
 from edgestereo.formats.recording import Recording, RecordingCard, RecordingFullError
 from edgestereo.geometry.chessboard import BoardViews, edge_width_px, find_board
+from edgestereo.runtime.camera_faults import CameraFaults
 from edgestereo.runtime.health import Health, StreamStatus
 from edgestereo.runtime.sinks.preview import Preview, PreviewImage, panel_size
 from edgestereo.runtime.sources.base import Source, StereoFrame
@@ -70,11 +71,12 @@ class Capture:
         self._source, self._every_s = source, every_s
         self.picker, self.preview = board and BoardPicker(board), Preview()
         self.recording = Recording(folder, max_mb)
-        self._health, self._saved_ns, self._advice = Health(), -np.inf, ""
+        self._health, self._saved_ns, self._advice = Health(source), -np.inf, ""
+        self._faults = CameraFaults()
 
     @property
     def status(self) -> StreamStatus:
-        return self._health.status(self._source.dropped, self._source.problems)
+        return self._health.status()
 
     def __str__(self) -> str:
         covered = f", {self.picker.coverage_percent:.0f}% covered" if self.picker else ""
@@ -92,7 +94,6 @@ class Capture:
 
     def _take(self, pair: StereoFrame) -> None:
         left, right = to_rgb_pair(pair.left, pair.right, pair.bit_depth)
-        self._health.saw(left, right)
         found, wanted = None, abs(pair.timestamp_ns - self._saved_ns) >= self._every_s * 1e9
         if wanted and self.picker:
             found, refusal = self.picker.examine(left, right)
@@ -105,7 +106,7 @@ class Capture:
             files = {"left": encode_png(pair.left), "right": encode_png(pair.right)}
             self.recording.add(pair.timestamp_ns, files)
             self._saved_ns = pair.timestamp_ns
-        self._health.finished(pair.captured_s)
+        self._health.add_frame(pair.captured_s, self._faults.find((left, right), pair.timestamp_ns))
         self.preview.show(lambda: self._draw(left, right, found))
 
     def _draw(self, left: Image, right: Image, found: BoardViews | None) -> PreviewImage:

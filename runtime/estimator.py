@@ -10,7 +10,6 @@ from edgestereo.export.conversion import check_size_fits
 from edgestereo.export.engine import BuildProgress
 from edgestereo.formats.arrays import Array, Size, check_size, parse_size
 from edgestereo.formats.pixels import check_bit_depth
-from edgestereo.geometry.alignment import find_misalignment
 from edgestereo.geometry.rig import Rig
 from edgestereo.models.base import Model
 from edgestereo.models.bundled import DEFAULT_MODEL
@@ -19,11 +18,11 @@ from edgestereo.models.loading import load_model
 from edgestereo.runtime.checks import positive
 from edgestereo.runtime.device_arrays import device_view, shared_stream
 from edgestereo.runtime.pipeline import DepthStream
-from edgestereo.runtime.postprocess import infer_depth
 from edgestereo.runtime.preprocess import Preprocessor
 from edgestereo.runtime.result import DepthResult, DeviceResult
 from edgestereo.runtime.session import Session
 from edgestereo.runtime.sources.base import Source, SourceOptions, StereoFrame
+from edgestereo.runtime.validity import PairProcessor, SequenceProcessor
 
 
 class DepthEstimator:
@@ -40,7 +39,7 @@ class DepthEstimator:
         min_depth_m: The nearest depth to measure, in place of that. It needs a rig.
         iters: GRU iterations. Another count needs the native back end or the `train` extra.
         bit_depth: The bits in use in uint16 views. By default, each pair's brightest pixel tells.
-        level_rows: Measure and remove a vertical offset of up to 4 px, in each pair.
+        level_rows: Measure and remove a drift of up to 5 rows between the views.
         compiled: Run `torch.compile` first, on a PyTorch back end.
         progress: Called with (phase, steps done, steps in all) while an engine is built.
 
@@ -64,7 +63,7 @@ class DepthEstimator:
         min_depth_m: float | None = None,
         iters: int | None = None,
         bit_depth: int | None = None,
-        level_rows: bool = False,
+        level_rows: bool = True,
         compiled: bool = False,
         progress: BuildProgress | None = None,
     ) -> None:
@@ -85,6 +84,7 @@ class DepthEstimator:
         self.session = Session(
             self._model, backend, precision, compiled=compiled, progress=progress
         )
+        self._pairs = PairProcessor(self._preprocess, self.session)
         self._streams: weakref.WeakSet[DepthStream] = weakref.WeakSet()
 
     @property
@@ -102,6 +102,8 @@ class DepthEstimator:
     def estimate(self, left: Array, right: Array, *, rectified: bool = False) -> DepthResult:
         """Estimate the disparity and depth of one pair.
 
+        Views that are swapped, identical or unrectified give `result.problems`, and no distance.
+
         Args:
             left, right: (H, W) grey, (H, W, 3) RGB or (H, W, 4) RGBA; uint8 or uint16.
             rectified: The rig is of raw cameras, but these views are rectified already.
@@ -110,11 +112,11 @@ class DepthEstimator:
             InputError: A view has another type or shape, or the two differ in size.
             CalibrationError: The rig does not describe frames of this size.
         """
-        return infer_depth(self.session, self._preprocess(self._frame(left, right, rectified)))
+        return self._pairs.infer(self._pairs.prepare(self._frame(left, right, rectified)))
 
     def check_alignment(self, left: Array, right: Array, *, rectified: bool = False) -> str | None:
-        """Return a warning if the views look swapped or misaligned, without running the network."""
-        return find_misalignment(*self._preprocess(self._frame(left, right, rectified)).views)
+        """Return the problem that `estimate` would report, or None. The network does not run."""
+        return " ".join(self._pairs.prepare(self._frame(left, right, rectified)).problems) or None
 
     def _frame(self, left: Array, right: Array, rectified: bool) -> StereoFrame:
         rig = self._rig.for_rectified_input() if self._rig and rectified else self._rig
@@ -125,7 +127,7 @@ class DepthEstimator:
         source: str | int | os.PathLike[str],
         right_source: str | int | os.PathLike[str] | None = None,
         *,
-        rectified: bool = False,
+        rectified: bool | None = None,
         layout: str = "side-by-side",
         swap: bool = False,
         capture_size: str | tuple[int, int] | None = None,
@@ -138,7 +140,7 @@ class DepthEstimator:
         Args:
             source: A source that holds both views, or the left one.
             right_source: The right one, of the same kind.
-            rectified: As for `estimate`.
+            rectified: As for `estimate`. By default a ROS topic's name tells, and others are raw.
             layout: `side-by-side` or `top-bottom`, for two views in one image.
             swap: The first view is the right camera's.
             capture_size: A camera's mode, as the size of its whole frame.
@@ -158,22 +160,21 @@ class DepthEstimator:
 
     def open_stream(self, source: Source) -> DepthStream:
         """Start the pipeline on an open source. Closing the stream closes the source."""
-        self._streams.add(stream := DepthStream(source, self._preprocess, self.session))
+        kind = SequenceProcessor if source.is_sequence else PairProcessor
+        self._streams.add(stream := DepthStream(source, kind(self._preprocess, self.session)))
         return stream
 
     def estimate_on_device(self, left: Any, right: Any, stream: Any = None) -> DeviceResult:
         """Queue an estimate for rectified views that are on the GPU, with no copy to the host.
 
         Views are contiguous (H, W, 3) uint8 RGB with `__cuda_array_interface__`, and are not
-        resized. `stream` is a handle, or a stream of pycuda, CuPy or PyTorch. Keep the views
-        unchanged, and leave the result unread, until the stream has done the work.
+        resized or checked. `stream` is a handle, or a stream of pycuda, CuPy or PyTorch. Keep the
+        views unchanged, and leave the result unread, until the stream has done the work.
         """
         views = {"left": device_view(left, "left"), "right": device_view(right, "right")}
         frame, other = (Size(view.shape[2], view.shape[1]) for view in views.values())
         if frame != other:
             raise InputError(f"The views are {frame} and {other}. Give two of one size.")
-        if self._preprocess.level_rows:
-            raise InputError("Views on the device are not levelled. Leave level_rows out.")
         check_size_fits(self._model, check_size(frame, "The left view"))
         letterbox = self._preprocess.letterbox(frame, self._rig and self._rig.for_frame(frame))
         if letterbox.resized != frame:

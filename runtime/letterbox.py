@@ -43,14 +43,15 @@ class Letterbox:
         margins_px = (*self._margins_px(1), *self._margins_px(0))
         return cv2.copyMakeBorder(self.shrunk(view), *margins_px, cv2.BORDER_REPLICATE)[None]
 
-    def _cropped(self, output: FloatMap) -> FloatMap:
+    def cropped(self, output: FloatMap) -> FloatMap:
+        """Return a network output without its padding. The methods below take such a map."""
         x, y = self._margins_px(0)[0], self._margins_px(1)[0]
         return output[0, y : y + self.resized.height, x : x + self.resized.width]
 
     def disparity_px(self, output: FloatMap) -> FloatMap:
         """Return the disparity as a new array, in the frame's own pixels and never negative."""
         # `np.maximum` with a scalar takes four times as long.
-        small_px: FloatMap = self._cropped(output).clip(0, np.inf)
+        small_px: FloatMap = output.clip(0, np.inf)
         if self.resized == self.frame:
             return small_px
         disparity_px: FloatMap = cv2.resize(small_px, self.frame, interpolation=cv2.INTER_LINEAR)
@@ -62,13 +63,13 @@ class Letterbox:
         return disparity_px
 
     def confidence(self, output: FloatMap) -> FloatMap:
-        return cv2.resize(self._cropped(output), self.frame, interpolation=cv2.INTER_NEAREST_EXACT)
+        return cv2.resize(output, self.frame, interpolation=cv2.INTER_NEAREST_EXACT)
 
     def too_near(self, output: FloatMap | None) -> Mask:
         """Threshold the network's too-near probability. With none, nothing is marked."""
         if output is None:
             return np.zeros(self.frame[::-1], bool)
-        small = (self._cropped(output) > _TOO_NEAR_ABOVE).view(np.uint8)
+        small = (output > _TOO_NEAR_ABOVE).view(np.uint8)
         return cv2.resize(small, self.frame, interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
 
 

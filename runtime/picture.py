@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import cv2
 import numpy as np
 
 from edgestereo.formats.arrays import Array, FloatMap, Image, Mask, Size, size_of
 from edgestereo.geometry.rig import Rig
-from edgestereo.runtime.result import DepthFilter, DepthResult
+from edgestereo.runtime.result import DepthFilter, DepthResult, Regions
 
+# None of these is a colour of the scale.
+LEGEND = {"too near": (255, 0, 255), "too far": (255, 255, 255), "unknown": (0, 0, 0)}
 _PANEL_WIDTHS_PX = (480, 1280)
 _MAX_PANEL_HEIGHT_PX = 1280
 _BACKGROUND, _INK = 24, (235, 235, 235)
@@ -57,21 +58,34 @@ def scale_label(disparity_px: float, rig: Rig | None) -> str:
     return f"{depth_m:.3g} m" if depth_m < 999 else "far"
 
 
+def colour_regions(
+    disparity_px: FloatMap, regions: Regions, range_px: tuple[float, float]
+) -> Image:
+    """Colour the measured pixels by their disparity, and the others as in `LEGEND`."""
+    colours = colourise(disparity_px, range_px)
+    colours[~regions.measured] = LEGEND["unknown"]
+    colours[regions.too_near], colours[regions.too_far] = LEGEND["too near"], LEGEND["too far"]
+    return colours
+
+
+def panel_maps(
+    result: DepthResult, depth_filter: DepthFilter, panel: Size
+) -> tuple[FloatMap, Regions]:
+    """Return a result's disparity and regions at the size of a panel."""
+    regions = Regions(*(resize_nearest(each, panel) for each in depth_filter.regions(result)))
+    return resize_nearest(result.disparity_px, panel), regions
+
+
 def draw_picture(result: DepthResult, depth_filter: DepthFilter) -> Image:
-    """Doubtful pixels are coloured too. Those outside `keep`'s depths are black."""
     frame = size_of(result.left)
     scale = min(
         np.clip(frame.width, *_PANEL_WIDTHS_PX) / frame.width, _MAX_PANEL_HEIGHT_PX / frame.height
     )
     panel = Size(math.ceil(frame.width * scale), math.ceil(frame.height * scale))
-    disparity_px = resize_nearest(result.disparity_px, panel)
-    range_px = kept_range_px(disparity_px, resize_nearest(depth_filter.mask(result), panel))
-    colours = colourise(disparity_px, range_px)
-    if depth_filter.min_depth_m or depth_filter.max_depth_m:
-        colours *= resize_nearest(replace(depth_filter, min_confidence=0).mask(result), panel)[
-            ..., None
-        ]
+    disparity_px, regions = panel_maps(result, depth_filter, panel)
+    range_px = kept_range_px(disparity_px, regions.measured)
     view = cv2.resize(result.left, panel, interpolation=cv2.INTER_AREA)
+    colours = colour_regions(disparity_px, regions, range_px)
     return join_panels([view, colours], *colour_scale(range_px, result.rig))
 
 
@@ -88,7 +102,7 @@ def join_panels(panels: list[Image], ramp: Array | None, labels: Sequence[str]) 
 
 def _scale_bar(width_px: int, ramp: Array, labels: Sequence[str]) -> Image:
     unit_px = max(10, width_px // 100)
-    bar: Array = np.full((5 * unit_px, width_px, 3), _BACKGROUND, np.uint8)
+    bar: Array = np.full((7 * unit_px, width_px, 3), _BACKGROUND, np.uint8)
     start, stop, size = 4 * unit_px, width_px - 4 * unit_px, unit_px / 22
     bar[unit_px : 2 * unit_px, start:stop] = cv2.resize(ramp[None], (stop - start, 1))
     for x, label in zip(
@@ -99,4 +113,9 @@ def _scale_bar(width_px: int, ramp: Array, labels: Sequence[str]) -> Image:
         cv2.putText(
             bar, label, (x - text_width // 2, 4 * unit_px), _FONT, size, _INK, 1, cv2.LINE_AA
         )
+    for place, (label, colour) in enumerate(LEGEND.items()):
+        x, y = start + 11 * place * unit_px, 5 * unit_px
+        cv2.rectangle(bar, (x, y), (x + unit_px, y + unit_px), colour, cv2.FILLED)
+        cv2.rectangle(bar, (x, y), (x + unit_px, y + unit_px), _INK)
+        cv2.putText(bar, label, (x + 2 * unit_px, y + unit_px), _FONT, size, _INK, 1, cv2.LINE_AA)
     return bar

@@ -9,29 +9,19 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
-from edgestereo.geometry.alignment import find_misalignment
 from edgestereo.runtime.health import Health, StreamStatus
-from edgestereo.runtime.postprocess import infer_depth
-from edgestereo.runtime.preprocess import Preprocessed, Preprocessor
+from edgestereo.runtime.preprocess import Preprocessed
 from edgestereo.runtime.queues import POLL_S, LatestValueQueue
-from edgestereo.runtime.result import DepthFrame, low_confidence_warning
-from edgestereo.runtime.session import Session
+from edgestereo.runtime.result import DepthFrame
 from edgestereo.runtime.sinks.base import Sink
-from edgestereo.runtime.sources.base import Source, StereoFrame
+from edgestereo.runtime.sources.base import Source
+from edgestereo.runtime.validity import PairProcessor
 
 log = logging.getLogger(__name__)
 
-_ALIGNMENT_EVERY_S = 10
 _TIMED_FRAMES = 8
 _SPARE_S = 0.002
-
-
-class _Pending(NamedTuple):
-    frame: StereoFrame
-    pair: Preprocessed
-    preprocessing_s: float
 
 
 class DepthStream:
@@ -40,12 +30,12 @@ class DepthStream:
     A live source gives the newest frame, and drops those that nobody took. A file gives them all.
     """
 
-    def __init__(self, source: Source, preprocess: Preprocessor, session: Session) -> None:
-        self._source, self._preprocess, self._session = source, preprocess, session
-        self._pending = LatestValueQueue[_Pending](lossy=source.live)
+    def __init__(self, source: Source, processor: PairProcessor) -> None:
+        self._source, self._processor = source, processor
+        self._pending = LatestValueQueue[tuple[Preprocessed, float]](lossy=source.live)
         self._results = LatestValueQueue[DepthFrame](lossy=source.live)
-        self._health, self._closing = Health(), threading.Event()
-        self._network_free_at_s, self._checked_s = 0.0, -float(_ALIGNMENT_EVERY_S)
+        self._health, self._closing = Health(source), threading.Event()
+        self._network_free_at_s = 0.0
         self._threads = [
             self._pending.start_producer("preprocessing", self._preprocess_frames),
             self._results.start_producer("inference", self._infer_frames),
@@ -54,8 +44,7 @@ class DepthStream:
     @property
     def status(self) -> StreamStatus:
         """The frame rate, latency, counts and problems at this moment."""
-        dropped = self._source.dropped + self._pending.dropped + self._results.dropped
-        return self._health.status(dropped, self._source.problems)
+        return self._health.status(self._pending.dropped + self._results.dropped)
 
     def poll(self) -> DepthFrame | None:
         """Return the next frame, or None after a tenth of a second. Raise EOFError at the end."""
@@ -105,10 +94,9 @@ class DepthStream:
             if (frame := self._source.read()) is None:
                 continue
             started_s = time.monotonic()
-            pair = self._preprocess(frame)
+            pair = self._processor.prepare(frame)
             durations_s.append(time.monotonic() - started_s)
-            self._health.saw(*pair.views)
-            self._pending.put(_Pending(frame, pair, durations_s[-1]))
+            self._pending.put((pair, durations_s[-1]))
 
     def _infer_frames(self) -> None:
         durations_s: deque[float] = deque(maxlen=_TIMED_FRAMES)
@@ -117,16 +105,12 @@ class DepthStream:
             self._network_free_at_s = time.monotonic() + min(durations_s, default=0)
             if (pending := self._pending.take()) is None:
                 continue
-            frame, pair, preprocessing_s = pending
+            pair, preprocessing_s = pending
             self._network_free_at_s = (started_s := time.monotonic()) + min(durations_s, default=0)
-            result = infer_depth(self._session, pair)
+            frame, result = pair.frame, self._processor.infer(pair)
             done_s = time.monotonic()
             durations_s.append(min(done_s - started_s, 10 * POLL_S))
-            # Files with names may be unrelated pairs, so each of them is checked.
-            if frame.name or started_s - self._checked_s > _ALIGNMENT_EVERY_S:
-                warning = find_misalignment(*pair.views) or low_confidence_warning(result)
-                self._checked_s, self._health.warning = started_s, warning
-            self._health.finished(frame.captured_s)
+            self._health.add_frame(frame.captured_s, result.problems)
             self._results.put(
                 DepthFrame(
                     **vars(result),
@@ -135,7 +119,6 @@ class DepthStream:
                     processing_ms=1000 * (preprocessing_s + done_s - started_s),
                     name=frame.name,
                     frame_id=frame.frame_id,
-                    warning=self._health.warning,
                 )
             )
 

@@ -1,5 +1,6 @@
 """From the network's outputs to a result in the frame's own pixels."""
 
+from edgestereo.geometry.photometric import photometric_confidence
 from edgestereo.runtime.preprocess import Preprocessed
 from edgestereo.runtime.result import DepthResult
 from edgestereo.runtime.session import Session
@@ -9,10 +10,13 @@ def infer_depth(session: Session, pair: Preprocessed) -> DepthResult:
     """Run the network on a preprocessed pair, and undo the resizing and padding of its maps."""
     letterbox = pair.letterbox
     with session.borrow_outputs(pair.inputs) as outputs:
-        disparity_px = letterbox.disparity_px(outputs["disparity"])
-        confidence = letterbox.confidence(outputs["confidence"]) if len(outputs) > 1 else None
-        too_near = letterbox.too_near(outputs.get("too_near"))
-    if confidence is not None and pair.valid_mask is not None:
+        maps = {name: letterbox.cropped(each) for name, each in outputs.items()}
+        if "confidence" not in maps:
+            maps["confidence"] = photometric_confidence(*pair.views, maps["disparity"])
+        disparity_px = letterbox.disparity_px(maps["disparity"])
+        confidence = letterbox.confidence(maps["confidence"])
+        too_near = letterbox.too_near(maps.get("too_near"))
+    if pair.valid_mask is not None:
         confidence *= pair.valid_mask
         too_near &= pair.valid_mask
     range_px = session.model.card.max_disparity_px

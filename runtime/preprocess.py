@@ -1,6 +1,6 @@
 """From a stereo frame to the network's inputs: 8-bit RGB, rectified, resized and padded."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from edgestereo.formats.arrays import Array, Image, Mask, Size, size_of
 from edgestereo.formats.pixels import to_rgb_pair
 from edgestereo.geometry.rectification import rectifier
 from edgestereo.geometry.rig import Rig
-from edgestereo.geometry.vertical_alignment import levelled
+from edgestereo.geometry.vertical_alignment import NO_DRIFT, Drift, undo_drift
 from edgestereo.models.base import Model
 from edgestereo.runtime.letterbox import Letterbox, plan_letterbox
 from edgestereo.runtime.sources.base import StereoFrame
@@ -17,12 +17,23 @@ from edgestereo.runtime.sources.base import StereoFrame
 
 @dataclass(frozen=True)
 class Preprocessed:
+    frame: StereoFrame
     letterbox: Letterbox
     views: tuple[Image, Image]  # rectified and resized, but not padded
     inputs: dict[str, Array]
     left: Image  # rectified, at the frame's size, and not the caller's buffer
     rig: Rig | None  # of `left`
     valid_mask: Mask | None  # False where the rectified left view lies outside the raw one
+    drift: Drift  # what was corrected in the right view
+    problems: tuple[str, ...] = ()
+
+    def without_drift(self, drift: Drift) -> "Preprocessed":
+        """Correct the right view itself. For one pair, that is quicker than making new maps."""
+        if not any(drift):
+            return self
+        right = undo_drift(self.views[1], drift)
+        inputs = self.inputs | {"right": self.letterbox.to_network(right)}
+        return replace(self, views=(self.views[0], right), inputs=inputs, drift=drift)
 
 
 @dataclass(frozen=True)
@@ -48,13 +59,14 @@ class Preprocessor:
         max_scale = range_px / min(wanted_px, frame.width) if range_px and wanted_px else 1.0
         return plan_letterbox(frame, size=self.size, sizes=self.model.sizes, max_scale=max_scale)
 
-    def __call__(self, frame: StereoFrame) -> Preprocessed:
+    def __call__(self, frame: StereoFrame, drift: Drift = NO_DRIFT) -> Preprocessed:
         views = to_rgb_pair(frame.left, frame.right, frame.bit_depth)
         size = size_of(views[0])
         rig = frame.rig and frame.rig.for_frame(size)
         letterbox, valid_mask = self.letterbox(size, rig), None
         if rig and rig.is_raw:
-            left, right = (rectifier(rig, side, letterbox.resized)(views[side]) for side in (0, 1))
+            left = rectifier(rig, 0, letterbox.resized)(views[0])
+            right = rectifier(rig, 1, letterbox.resized, drift)(views[1])
             full_size = rectifier(rig, 0, size)
             full_left = left if letterbox.resized == size else full_size(views[0])
             valid_mask = full_size.valid_mask
@@ -62,8 +74,9 @@ class Preprocessor:
             left, right = map(letterbox.shrunk, views)
             # A camera may write its next frame into the same buffer.
             full_left = views[0].copy() if np.may_share_memory(views[0], frame.left) else views[0]
-        if self.level_rows:
-            right = levelled(left, right)
+            right = undo_drift(right, drift) if any(drift) else right
         inputs = {"left": letterbox.to_network(left), "right": letterbox.to_network(right)}
         rig = rig and rig.rectified()
-        return Preprocessed(letterbox, (left, right), inputs, full_left, rig, valid_mask)
+        return Preprocessed(
+            frame, letterbox, (left, right), inputs, full_left, rig, valid_mask, drift
+        )

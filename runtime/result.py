@@ -1,7 +1,8 @@
-"""The result of an estimate, and the filter that decides which of its pixels are used."""
+"""The result of an estimate, and the filter that decides which of its pixels have a distance."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,80 +13,100 @@ from edgestereo.geometry.rig import Rig
 from edgestereo.runtime.device_arrays import DeviceArray
 
 DEFAULT_MIN_CONFIDENCE = 0.5
-_DOUBTFUL_BELOW_SHARE = 0.3
+# Under a pixel of total disparity, a tenth of a pixel of error is tens of metres.
+_MIN_TOTAL_DISPARITY_PX = 1.0
+# A network gives no negative disparity, so whatever lies beyond 0 px reads as about 0.
+_FAR_END_PX = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class DepthResult:
-    """Maps of the left view, at the size of the input. The arrays are the caller's to keep."""
+    """Maps of the rectified left view, each (H, W) at the input's size. They are yours to keep.
 
-    disparity_px: FloatMap  # dense, never negative
-    confidence: FloatMap | None  # 0 to 1; None for a model that has none
-    too_near: Mask  # nearer than the range; all False for a model that cannot tell
+    Attributes:
+        disparity_px: float32, never negative. It is dense: the network's best guess everywhere.
+        confidence: float32, 0 to 1. It is 0 everywhere if there are `problems`.
+        too_near: bool. The surface is nearer than the range, so treat it as an obstacle.
+        left: The (H, W, 3) uint8 RGB view that the maps belong to.
+        rig: The rectified rig of that view, if there is a calibration.
+        max_disparity_px: The most that could be measured; None for a model with no limit.
+        problems: Why this pair gives no distance, with the remedy. Empty if all is well.
+    """
+
+    disparity_px: FloatMap
+    confidence: FloatMap
+    too_near: Mask
     left: Image
     rig: Rig | None
-    max_disparity_px: float | None  # the most that could be measured; None for no limit
+    max_disparity_px: float | None
+    problems: tuple[str, ...] = ()
 
     @property
     def nearest_measurable_m(self) -> float | None:
-        """None with no rig, or for a model whose range has no limit."""
+        """The near end of the range. None with no rig, or for a model with no limit."""
         if self.rig is None or self.max_disparity_px is None:
             return None
         return self.rig.depth_m_at(self.max_disparity_px)
 
+    @property
+    def confident_share(self) -> float:
+        """The share of the pixels that pass the default confidence."""
+        return np.count_nonzero(self.confidence >= DEFAULT_MIN_CONFIDENCE) / self.confidence.size
+
+    @cached_property
+    def too_far(self) -> Mask:
+        """(H, W) bool: matched with confidence, but beyond the far end of the range."""
+        return DepthFilter().regions(self).too_far
+
     @cached_property
     def depth_m(self) -> FloatMap:
-        """Metres along the optical axis, however low the confidence. NaN if unknown or too near."""
-        depth_m = depth_from_disparity(self.disparity_px, self._needed_rig())
-        depth_m[self.too_near] = np.nan
-        return depth_m
+        """(H, W) float32 metres along the optical axis. NaN is unknown, too near or too far."""
+        return self.confident_depth_m()
 
     def confident_depth_m(self, min_confidence: float = DEFAULT_MIN_CONFIDENCE) -> FloatMap:
-        """Also NaN where the match is doubtful, occluded or too near to measure."""
+        """Return `depth_m` at another threshold. At 0, it is dense within the range.
+
+        Raises:
+            CalibrationError: There is no rig.
+        """
         return DepthFilter(min_confidence).depth_m(self)
 
     def points_m(self, min_confidence: float = DEFAULT_MIN_CONFIDENCE) -> Array:
-        """(H, W, 3) float32 in the left camera's frame (x right, y down, z forward), or NaN."""
-        return points_from_depth(self.confident_depth_m(min_confidence), self._needed_rig())
-
-    def _needed_rig(self) -> Rig:
-        if self.rig is None:
-            raise CalibrationError(
-                "Depth in metres needs a rig. Give the estimator rig=load_rig(path), "
-                "or rig=Rig(focal_px=..., baseline_m=...)."
-            )
-        return self.rig
+        """Return (H, W, 3) float32 metres (x right, y down, z forward), NaN where the depth is."""
+        return points_from_depth(self.confident_depth_m(min_confidence), _rig_of(self))
 
 
-@dataclass(frozen=True, eq=False)
+def _rig_of(result: DepthResult) -> Rig:
+    if result.rig is None:
+        raise CalibrationError(
+            "Depth in metres needs a rig. Give the estimator rig=load_rig(path), "
+            "or rig=Rig(focal_px=..., baseline_m=...)."
+        )
+    return result.rig
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class DepthFrame(DepthResult):
     """A result from a stream."""
 
     timestamp_ns: int  # of the capture, since the epoch; in a video, since its start
     latency_ms: float  # from capture to depth
-    processing_ms: float = 0.0  # the part of that spent on this frame, and not in waiting
+    processing_ms: float  # the part of that spent on this frame, and not in waiting
     name: str = ""  # of a pair of files
     frame_id: str = ""  # a ROS source's coordinate frame
-    warning: str | None = None
 
 
-def confident_share(result: DepthResult) -> float | None:
-    confidence = result.confidence
-    return None if confidence is None else float(np.mean(confidence >= DEFAULT_MIN_CONFIDENCE))
+class Regions(NamedTuple):
+    """(H, W) masks that do not overlap. A pixel in none of them is unknown."""
 
-
-def low_confidence_warning(result: DepthResult) -> str | None:
-    if (share := confident_share(result)) is None or share >= _DOUBTFUL_BELOW_SHARE:
-        return None
-    return (
-        f"Only {share:.0%} of the view matched with confidence. Check that these are the two views "
-        "of a stereo camera, rectified and in order, and that the scene is not too near."
-    )
+    measured: Mask
+    too_near: Mask
+    too_far: Mask
 
 
 @dataclass(frozen=True)
 class DepthFilter:
-    """Which pixels reach an output."""
+    """Decides which pixels have a distance. Every output goes through it."""
 
     min_confidence: float = DEFAULT_MIN_CONFIDENCE
     min_depth_m: float | None = None
@@ -101,17 +122,28 @@ class DepthFilter:
         if self.min_depth_m or self.max_depth_m:
             raise CalibrationError("A depth in metres needs a rig. Give --calib.")
 
-    def mask(self, result: DepthResult) -> Mask:
-        kept = np.ones(result.disparity_px.shape, bool)
-        if result.confidence is not None:
-            kept &= result.confidence >= self.min_confidence
-        if result.rig:
-            depth_m = result.depth_m
-            kept &= (depth_m >= (self.min_depth_m or 0)) & (depth_m <= (self.max_depth_m or np.inf))
-        return kept
+    def regions(self, result: DepthResult) -> Regions:
+        """Sort the pixels. What lies outside the filter's depths is too near or too far."""
+        rig, disparity_px, too_near = result.rig, result.disparity_px, result.too_near
+        if result.problems:
+            return Regions(np.zeros_like(too_near), too_near, np.zeros_like(too_near))
+        trusted = (result.confidence >= self.min_confidence) & ~too_near
+        far_px = max(_MIN_TOTAL_DISPARITY_PX - (rig.doffs_px if rig else 0), _FAR_END_PX)
+        if rig and self.max_depth_m:
+            far_px = max(far_px, rig.disparity_px_at(self.max_depth_m))
+        if rig and self.min_depth_m:
+            too_near = too_near | (trusted & (disparity_px > rig.disparity_px_at(self.min_depth_m)))
+        too_far = trusted & (disparity_px < far_px) & ~too_near
+        return Regions(trusted & ~(too_near | too_far), too_near, too_far)
 
-    def depth_m(self, result: DepthResult) -> FloatMap:
-        return np.where(self.mask(result), result.depth_m, np.float32(np.nan))
+    def depth_m(self, result: DepthResult, *, infinities: bool = False) -> FloatMap:
+        """Return metres, or NaN. With `infinities`, too near is -Inf and too far is +Inf."""
+        depth_m = depth_from_disparity(result.disparity_px, _rig_of(result))
+        measured, too_near, too_far = self.regions(result)
+        depth_m[~measured] = np.nan
+        if infinities:
+            depth_m[too_near], depth_m[too_far] = -np.inf, np.inf
+        return depth_m
 
 
 @dataclass(frozen=True, eq=False)

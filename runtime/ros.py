@@ -10,7 +10,7 @@ import numpy as np
 from edgestereo.errors import BackendError, InputError
 from edgestereo.formats.arrays import Array
 
-_DEPTH = 2
+_DEPTH = 5
 # Channels, and the change to RGB. OpenCV names a Bayer pattern from its second row and column.
 _ENCODINGS: dict[str, tuple[int, int | None]] = {
     **dict.fromkeys(("mono8", "mono16", "8uc1", "16uc1"), (1, None)),
@@ -50,10 +50,23 @@ class RosNode:
             self.context.try_shutdown()
             raise InputError(f"ROS refuses the node: {cause}. Check --ros-namespace.") from cause
 
-    def qos(self, *, reliable: bool) -> Any:
-        policy = self._qos.ReliabilityPolicy
-        reliability = policy.RELIABLE if reliable else policy.BEST_EFFORT
-        return self._qos.QoSProfile(depth=_DEPTH, reliability=reliability)
+    def offered_policy(self, topic: str) -> dict[str, bool]:
+        """Return the strongest `qos` arguments that every publisher of the topic supports."""
+        found = self.node.get_publishers_info_by_topic(self.node.resolve_topic_name(topic))
+        offers = [each.qos_profile for each in found]
+        reliable = {each.reliability for each in offers} == {self._qos.ReliabilityPolicy.RELIABLE}
+        latched = {each.durability for each in offers} == {
+            self._qos.DurabilityPolicy.TRANSIENT_LOCAL
+        }
+        return {"reliable": reliable, "latched": reliable and latched}
+
+    def qos(self, *, reliable: bool, latched: bool = False) -> Any:
+        reliability, durability = self._qos.ReliabilityPolicy, self._qos.DurabilityPolicy
+        return self._qos.QoSProfile(
+            depth=_DEPTH,
+            reliability=reliability.RELIABLE if reliable else reliability.BEST_EFFORT,
+            durability=durability.TRANSIENT_LOCAL if latched else durability.VOLATILE,
+        )
 
     def close(self) -> None:
         self.node.destroy_node()

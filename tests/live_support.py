@@ -12,12 +12,27 @@ from contextlib import contextmanager
 import cv2
 import numpy as np
 
+from edgestereo import DepthFrame, Rig
 from edgestereo.bench.mjpeg import with_counter
+from edgestereo.formats.arrays import Size
 from tests.support import ROOT, shifted_pair
 
 QUICK = "--model", "zero-rt", "--backend", "onnxruntime"
 # Ten pixels of disparity are five metres.
 RIG = "--focal-px", 500, "--baseline-m", 0.1
+
+
+def banded_result(problems=()):
+    """Five bands of 100 columns: too near, 1 m, 5 m, too far, and doubtful."""
+
+    def bands(values, dtype):
+        return np.tile(np.repeat(np.array(values, dtype), 100), (300, 1))
+
+    maps = bands([30, 50, 10, 0.9, 180], "f4"), bands([0, 1, 1, 1, 0.2], "f4")
+    rig = Rig(focal_px=500, baseline_m=0.1).for_frame(Size(500, 300))
+    view, times = np.zeros((300, 500, 3), np.uint8), {"latency_ms": 1, "processing_ms": 1}
+    too_near = bands([1, 0, 0, 0, 0], bool)
+    return DepthFrame(*maps, too_near, view, rig, 192, problems, timestamp_ns=0, **times)
 
 
 def wall_frames(count=2, **options):

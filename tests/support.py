@@ -64,6 +64,13 @@ def shifted_pair(disparity_px=10, width=192, height=96, seed=0):
     return wall[:, :width].copy(), wall[:, disparity_px:].copy()
 
 
+def moved(view, right_px=0, down_px=0, roll_degrees=0):
+    height, width = view.shape[:2]
+    matrix = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), -roll_degrees, 1)
+    matrix[:, 2] += right_px, down_px
+    return cv2.warpAffine(view, matrix, (width, height), None, cv2.INTER_CUBIC, cv2.BORDER_REFLECT)
+
+
 def save(path, image):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(encode_png(image))

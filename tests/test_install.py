@@ -19,7 +19,7 @@ from tests.support import ROOT, run, save_pair
 pytestmark = pytest.mark.slow
 RUNTIME_TESTS = (
     *("cli/test_depth_command.py", "cli/test_live_command.py", "formats", "geometry"),
-    *("runtime/test_input_rules.py", "runtime/sources", "runtime/sinks/test_live_ros.py"),
+    *("runtime/test_input_rules.py", "runtime/sources", "runtime/test_ros.py"),
     *("runtime/backends/test_backend_contract.py", "runtime/backends/test_tensorrt_runtime.py"),
 )
 

@@ -44,7 +44,7 @@ def command(output: Path, as_json: bool, **options: Any) -> None:
     latency_ms = 1000 * statistics.median(seconds)
     errors = measure_errors(result.disparity_px, sample.disparity_px, MIDDLEBURY.bad_px)
     assert errors is not None, "both sample pairs have truth"
-    sink = open_file_sink(f"{output}/", has_rig=True, has_confidence=result.confidence is not None)
+    sink = open_file_sink(f"{output}/", has_rig=True)
     left, right, calibration = (output / name for name in ("left.png", "right.png", "calib.txt"))
     inputs = {
         left: encode_png(views[0]),

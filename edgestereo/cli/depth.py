@@ -20,6 +20,7 @@ from edgestereo.cli.options import (
 )
 from edgestereo.cli.rig_options import pop_rig, rig_options
 from edgestereo.cli.terminal import BarsOnDemand, counted, print_json, say
+from edgestereo.errors import InputError
 from edgestereo.formats.pairs import Layout
 from edgestereo.runtime.batch import PairReport, estimate_files
 from edgestereo.runtime.estimator import DepthEstimator
@@ -66,7 +67,7 @@ def command(
     map_format: str | None,
     layout: Layout,
     swap: bool,
-    rectified: bool,
+    rectified: bool | None,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -91,7 +92,6 @@ def command(
         sink = open_file_sink(
             output,
             has_rig=rig is not None,
-            has_confidence="confidence" in estimator.session.model.signature.outputs,
             kinds=save,
             map_suffix=map_format and f".{map_format}",
             many_pairs=left.is_dir(),
@@ -103,6 +103,14 @@ def command(
         print_json(describe_run(estimator) | {"pairs": [each._asdict() for each in reports]})
     else:
         _summarise(reports, sink, has_rig=rig is not None)
+    if failed := [each for each in reports if each.problems]:
+        cause = " ".join(failed[0].problems)
+        which = (
+            f"{len(failed)} of {len(reports)} pairs. Pair {failed[0].name}:"
+            if len(reports) > 1
+            else "this pair."
+        )
+        raise InputError(f"No distance for {which} {cause}")
 
 
 def _summarise(reports: list[PairReport], sink: FileSink, *, has_rig: bool) -> None:
@@ -110,6 +118,8 @@ def _summarise(reports: list[PairReport], sink: FileSink, *, has_rig: bool) -> N
         widest = all(each.range_is_whole_width for each in reports)
         advice = "The views share nothing nearer." if widest else "For nearer, give --min-depth-m."
         say(f"Nearest measurable depth: {nearest_m:.2f} m. {advice}")
+    if max(each.too_near_share for each in reports) >= 0.005:
+        say("Part of the view is too near to measure. The too_near output marks it.")
     if not has_rig and not sink.one_file:
         say("No depth in metres: that needs --calib, or --focal-px and --baseline-m.")
     if sink.many_pairs:

@@ -52,7 +52,7 @@ def command(
     set as EDGESTEREO_ and its name, or in the --config file.
     """
     rig, depth_filter, reading = pop_rig(given), pop_filter(given), pop_source_options(given)
-    viewing = {key: given[key] for key in ("serve", "host", "port", "window")}
+    viewing = {key: given[key] for key in ("serve", "host", "port", "allow_host", "window")}
     modelling = {
         key: given[key] for key in given.keys() & inspect.signature(DepthEstimator).parameters
     }

@@ -4,7 +4,7 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
 import click
@@ -56,7 +56,9 @@ class Monitor:
         self._line: Live | None = None
 
     @contextmanager
-    def showing(self, *, serve: bool, host: str, port: int, window: bool) -> Iterator[None]:
+    def showing(
+        self, *, serve: bool, host: str, port: int, allow_host: Sequence[str], window: bool
+    ) -> Iterator[None]:
         """Open the displays. The arguments are the values of `preview_options`."""
         with ExitStack() as held:
             if window:
@@ -64,7 +66,9 @@ class Monitor:
             if serve:
                 from edgestereo.runtime.sinks.server import Server
 
-                held.enter_context(closing(Server(host, port, self._preview, self._status)))
+                held.enter_context(
+                    closing(Server(host, port, allow_host, self._preview, self._status))
+                )
             source_of = click.get_current_context().get_parameter_source
             for name in ("host", "port"):
                 if not serve and source_of(name) == ParameterSource.COMMANDLINE:

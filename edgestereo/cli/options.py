@@ -98,7 +98,12 @@ model_options = together(
     click.option("--max-disparity", type=float, help="Measure disparities up to this many px."),
     click.option("--min-depth-m", type=float, help="Measure as near as this, and no nearer."),
     iters_option,
-    click.option("--level-rows", is_flag=True, help="Remove a small vertical offset in each pair."),
+    click.option(
+        "--level-rows/--no-level-rows",
+        default=True,
+        show_default=True,
+        help="Correct a drift of a few rows between the views.",
+    ),
     click.option("--compiled", is_flag=True, help="Use torch.compile, on a PyTorch back end."),
 )
 filter_options = together(
@@ -122,7 +127,11 @@ layout_options = together(
     click.option("--swap", is_flag=True, help="The first view is the right camera's."),
 )
 view_options = together(
-    click.option("--rectified", is_flag=True, help="The views are rectified already."),
+    click.option(
+        "--rectified/--raw",
+        default=None,
+        help="Whether the views are rectified already. [default: raw, or by a ROS topic's name]",
+    ),
     click.option("--bit-depth", type=int, help="Bits in use in 16-bit views. [default: as found]"),
 )
 

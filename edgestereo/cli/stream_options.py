@@ -23,6 +23,7 @@ preview_options = together(
     click.option("--serve", is_flag=True, help="Show a page in the browser."),
     click.option("--host", default="127.0.0.1", show_default=True, help="Where the page listens."),
     click.option("--port", type=click.IntRange(0, 65535), default=8750, show_default=True),
+    click.option("--allow-host", multiple=True, metavar="NAME", help="Another name of the page."),
     click.option("--window", is_flag=True, help="Show a window, where OpenCV has a GUI."),
 )
 

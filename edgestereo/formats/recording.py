@@ -17,6 +17,8 @@ from edgestereo.formats.records import Record, parse_stored
 CARD_NAME, RIG_NAME, TIMESTAMPS_NAME = "recording.json", "rig.yaml", "timestamps.csv"
 _HEADINGS = b"frame,timestamp_ns\n"
 _MAX_CARD_MB, _MAX_TIMESTAMPS_MB = 1, 1000
+# The year 2001. An earlier time counts from the start of a video, a simulation or a boot.
+_FIRST_CLOCK_TIME_NS = 10**18
 
 
 class RecordingCard(Record):
@@ -53,7 +55,7 @@ class Recording:
         except Timeout as cause:
             raise OutputError(f"Another process records in {folder}. Choose another.") from cause
         self._card: RecordingCard | None = None
-        self._bytes = self._next = 0
+        self._bytes = self._next = self._shift_ns = 0
         for each in [folder, *filter(Path.is_dir, entries)]:
             remove_unfinished(each)
             for entry in os.scandir(each):
@@ -85,7 +87,9 @@ class Recording:
     def add(self, timestamp_ns: int, pngs: Mapping[str, bytes]) -> None:
         """Store a PNG in each subfolder that `pngs` names, and the timestamp: all, or nothing."""
         name = f"{self._next:06d}"
-        line = f"{name},{timestamp_ns}\n".encode()
+        if not self.added:
+            self._shift_ns = self._shift_to_follow(timestamp_ns)
+        line = f"{name},{timestamp_ns + self._shift_ns}\n".encode()
         files = {self.folder / kind / f"{name}.png": content for kind, content in pngs.items()}
         total = self._bytes + len(line) + sum(map(len, files.values()))
         if self._max_mb is not None and total > self._max_mb * 1e6:
@@ -100,6 +104,15 @@ class Recording:
                 f"Cannot write in {self.folder}: {cause.strerror}. Free some space."
             ) from cause
         self._bytes, self._next, self.added = total, self._next + 1, self.added + 1
+
+    def _shift_to_follow(self, first_ns: int) -> int:
+        """Return what to add to a video's times, which start at 0, so that they follow on."""
+        if first_ns > _FIRST_CLOCK_TIME_NS or not self._next:
+            return 0
+        times_ns = list(read_timestamps(self.folder).values())[-2:]
+        if not times_ns or first_ns > times_ns[-1]:
+            return 0
+        return times_ns[-1] + max(times_ns[-1] - times_ns[0], 1) - first_ns
 
     def _append(self, line: bytes) -> None:
         with (self.folder / TIMESTAMPS_NAME).open("r+b", buffering=0) as file:

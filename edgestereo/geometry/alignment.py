@@ -1,80 +1,98 @@
-"""Noticing views that are swapped or not rectified, from a few distinct points."""
+"""Checking that two views are a rectified pair in the right order, from a few matched patches."""
+
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from edgestereo.formats.arrays import Array, Image, size_of
 from edgestereo.formats.pixels import to_grey
-from edgestereo.geometry.vertical_alignment import row_offset_px
+from edgestereo.geometry.sparse_matching import match_patches, refine_shifts, textured_points
+from edgestereo.geometry.vertical_alignment import Drift, fit_drift
 
-_WIDTH_PX, _ALIGNED_SHARE = 640, 0.2
-_MIN_MATCHES, _MAX_DISTANCE_RATIO = 20, 0.7
-_MAX_ROW_ERROR_PX, _MIN_SHIFT_PX, _SWAPPED_SHARE = 1.5, 1.0, 0.7
-# KITTI's own pairs are off by up to half a row.
-_MAX_ROW_OFFSET_PX = 0.75
-
-
-def matched_points(left: Image, right: Image) -> tuple[Array, Array]:
-    """Two (N, 2) arrays of pixels, refined to a fraction of one."""
-    views, detector = [to_grey(left), to_grey(right)], cv2.ORB.create(500, nlevels=2)
-    (points, codes), (others, other_codes) = (detector.detectAndCompute(v, None) for v in views)
-    if min(len(points), len(others)) < 2:
-        return np.empty((0, 2)), np.empty((0, 2))
-    matcher = cv2.BFMatcher(cv2.NORM_HAMMING)
-    rivals = matcher.knnMatch(codes, other_codes, k=2)
-    # A repeated pattern, such as a chessboard, sends many points to one.
-    back = {each.queryIdx: each.trainIdx for each in matcher.match(other_codes, codes)}
-    found = np.array(
-        [
-            (points[best.queryIdx].pt, others[best.trainIdx].pt)
-            for best, second in rivals
-            if best.distance < _MAX_DISTANCE_RATIO * second.distance
-            and back[best.trainIdx] == best.queryIdx
-        ],
-        np.float32,
-    ).reshape(-1, 2, 2)
-    first, second = found[:, 0].copy(), found[:, 1].copy()
-    if not len(found):
-        return first, second
-    refined, tracked, _ = cv2.calcOpticalFlowPyrLK(
-        views[0],
-        views[1],
-        first,
-        second,
-        winSize=(11, 11),
-        maxLevel=0,
-        flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
-    )
-    return first[tracked.ravel() == 1], refined[tracked.ravel() == 1]
+SWAPPED = "The views look swapped. Give the left camera's view first, or add --swap."
+SAME_PICTURE = "The two views are one picture. Give the other camera's view too."
+UNRECTIFIED = (
+    "The views look unrectified: their rows do not line up. Give the cameras' calibration or "
+    "calibrate again, and check that the views are not swapped or rectified twice."
+)
+# At half size. Most pairs are settled by the first, narrower search.
+_CELLS, _REACH_X_PX, _REACHES_Y_PX = (8, 5), 96, (1, 3)
+_USUAL_DRIFT_PX, _CONFIRMING_REACH_Y_PX = 0.6, 24
+# At a quarter of the size, for pairs that match nowhere near their own rows.
+_WIDE_CELLS, _WIDE_REACH_PX = (14, 9), (64, 24)
+_MIN_MATCHES, _CONCLUSIVE_SHARE, _MAJORITY = 6, 0.25, 0.75
+_MIN_DISPARITY_PX, _SAME_PLACE_PX = 1.0, 0.1
 
 
-def find_misalignment(left: Image, right: Image) -> str | None:
-    """A warning with its remedy. None where the views look right, or show too little to tell."""
-    if np.array_equal(left, right) and np.ptp(left):
-        return "The two views are one picture. Give the other camera's view too."
-    size = size_of(left)
-    scale = min(1, _WIDTH_PX / max(size.width, size.height / 2))
-    if min(size) * scale < 64:
-        return None
-    views = (cv2.resize(v, None, None, scale, scale, cv2.INTER_AREA) for v in (left, right))
-    first, second = matched_points(*views)
-    if len(first) < _MIN_MATCHES:
-        return None
-    shifts_px, row_errors_px = (first - second).T
-    # Wrong matches can be the many, but do not fall on their own row by chance.
-    aligned = np.sum(np.abs(row_errors_px) <= _MAX_ROW_ERROR_PX)
-    if aligned <= _ALIGNED_SHARE * (len(first) - _MIN_MATCHES):
-        row_error_px = np.median(np.abs(row_errors_px))
-        return (
-            f"The views look unrectified: points are {row_error_px / scale:.0f} px apart "
-            "vertically. Give the cameras' calibration, and check that the views are not swapped "
-            "or rectified twice. For a few pixels, --level-rows may be enough."
+class ViewCheck(NamedTuple):
+    """With neither field set, the views show too little to tell."""
+
+    problem: str | None = None
+    drift: Drift | None = None
+
+
+def check_views(left: Image, right: Image) -> ViewCheck:
+    """Look for swapped, identical or unrectified views, and measure the right view's drift."""
+    greys, size = [to_grey(left), to_grey(right)], size_of(left)
+    halves = [cv2.pyrDown(each) for each in greys]
+    if len(points := textured_points(halves[0], _CELLS)) < _MIN_MATCHES:
+        return ViewCheck()
+    if np.array_equal(halves[0], halves[1]):
+        return ViewCheck(SAME_PICTURE)
+    for reach_y_px in _REACHES_Y_PX:
+        matched, shifts_px = match_patches(halves[0], halves[1], points, _REACH_X_PX, reach_y_px)
+        found, agreeing = _explain(greys, matched, shifts_px)
+        needed = max(_CONCLUSIVE_SHARE * len(points), _MAJORITY * len(matched))
+        if found.drift and agreeing >= needed and found.drift.largest_px(size) < 2 * reach_y_px:
+            break
+    if found.problem or (found.drift and found.drift.largest_px(size) > _USUAL_DRIFT_PX):
+        # On a repeating pattern, the rival of a false match may lie just outside those rows.
+        confirmed = match_patches(
+            halves[0], halves[1], matched, _REACH_X_PX, _CONFIRMING_REACH_Y_PX
         )
-    if np.mean(shifts_px < -_MIN_SHIFT_PX) > _SWAPPED_SHARE:
-        return "The views look swapped. Give the left camera's view first, or add --swap."
-    if abs(offset_px := row_offset_px(left, right) or 0) > _MAX_ROW_OFFSET_PX:
-        return (
-            f"The right view is {abs(offset_px):.1f} px too {'low' if offset_px > 0 else 'high'} "
-            "for the network. Calibrate the cameras again, or add --level-rows."
-        )
-    return None
+        found, _ = _explain(greys, *confirmed)
+    if found.drift:
+        return found
+    # Many sure matches that no drift explains come from lens distortion that was left in.
+    scattered = len(matched) > len(points) / 2 and np.median(np.abs(shifts_px[:, 1])) >= 1
+    return ViewCheck(UNRECTIFIED if scattered or _rows_differ(halves) else None)
+
+
+def _explain(greys: list[Array], points: Array, shifts_px: Array) -> tuple[ViewCheck, int]:
+    """Return what matches at half size show, and how many of them agree with it."""
+    if len(points) < _MIN_MATCHES:
+        return ViewCheck(), 0
+    shifts_px = refine_shifts(greys[0], greys[1], 2 * points, 2 * shifts_px)
+    columns_px = 2 * points[:, 0] + shifts_px[:, 0]
+    drift, agreeing = fit_drift(columns_px, shifts_px[:, 1], size_of(greys[0]))
+    if agreeing < max(_MIN_MATCHES, len(points) / 2):
+        return ViewCheck(), agreeing
+    return ViewCheck(_order_problem(shifts_px), drift), agreeing
+
+
+def _rows_differ(halves: list[Array]) -> bool:
+    """Return whether the patches that match anywhere mostly do so far from their own row."""
+    left, right = map(cv2.pyrDown, halves)
+    points = textured_points(left, _WIDE_CELLS)
+    points, shifts_px = match_patches(left, right, points, *_WIDE_REACH_PX)
+    # A patch whose true match is out of view can still match by chance, but seldom both ways.
+    partners, back_px = match_patches(right, left, points + shifts_px, *_WIDE_REACH_PX)
+    mutual = (np.abs((partners + back_px)[:, None] - points).max(2) <= 1).any(1)
+    offsets_px = -back_px[mutual, 1]
+    off_row, on_row = offsets_px[np.abs(offsets_px) > 1], np.sum(offsets_px == 0)
+    if len(off_row) < max(_MIN_MATCHES, _MAJORITY * (len(off_row) + on_row)):
+        return False
+    # Chance matches scatter over all rows. True ones have about the same offset.
+    alike = np.sum(np.abs(off_row - np.median(off_row)) <= 3)
+    return bool(alike >= max(_MIN_MATCHES, len(off_row) / 2))
+
+
+def _order_problem(shifts_px: Array) -> str | None:
+    moves_px = np.abs(shifts_px).max(1)
+    if np.median(moves_px) < _SAME_PLACE_PX and np.mean(moves_px < _MIN_DISPARITY_PX / 2) > 0.9:
+        return SAME_PICTURE
+    # A point of a pair in order lies further left in the right view.
+    rightward, leftward = (np.sum(sign * shifts_px[:, 0] > _MIN_DISPARITY_PX) for sign in (1, -1))
+    swapped = rightward >= max(_MIN_MATCHES, _MAJORITY * (rightward + leftward))
+    return SWAPPED if swapped else None

@@ -7,12 +7,13 @@ import numpy as np
 
 from edgestereo.formats.arrays import Array, Image, Mask, Size, size_of
 from edgestereo.geometry.rig import Rig
+from edgestereo.geometry.vertical_alignment import Drift
 
 
 class Rectifier:
-    """One view of a rig that fits its frames, rectified and shrunk to `size` in one pass."""
+    """Rectifies one view of a rig, shrinks it to `size` and undoes its `drift`, in one pass."""
 
-    def __init__(self, rig: Rig, side: int, size: Size) -> None:
+    def __init__(self, rig: Rig, side: int, size: Size, drift: Drift | None = None) -> None:
         assert rig.optics is not None, "a rectified rig needs no maps"
         assert rig.size is not None, "the rig comes from `for_frame`"
         # Interpolation reads two pixels a side, so a stronger shrink would alias without this.
@@ -21,6 +22,12 @@ class Rectifier:
         optics = rig.resized(self._source).optics
         assert optics is not None
         x_px, y_px = optics[side].source_maps(rig.resized(size).matrix(side), size)
+        if drift and any(drift):
+            flags, border = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
+            x_px, y_px = (
+                cv2.warpAffine(each, drift.matrix(size), size, None, flags, border)
+                for each in (x_px, y_px)
+            )
         self._maps = cv2.convertMaps(x_px, y_px, cv2.CV_16SC2)
         self.valid_mask = _inside(x_px, self._source.width, 1) & _inside(
             y_px, self._source.height, 0
@@ -33,7 +40,7 @@ class Rectifier:
 
 
 def _inside(source_px: Array, side_px: int, axis: int) -> Mask:
-    """Far out, a lens's polynomial turns back, and would show the picture a second time."""
+    """Mark what lies in the raw frame. Far out, a lens model folds back and repeats the frame."""
     rising = np.diff(source_px, axis=axis, append=np.inf) > 0
     inside: Mask = (source_px >= -0.5) & (source_px <= side_px - 0.5) & rising
     return inside

@@ -73,7 +73,7 @@ def validate_network(
             torch.from_numpy(letterbox.to_network(each)) for each in (sample.left, sample.right)
         )
         output = network(*(view.to(device) for view in views))[0]
-        estimate_px = letterbox.disparity_px(output.cpu().numpy())
+        estimate_px = letterbox.disparity_px(letterbox.cropped(output.cpu().numpy()))
         per_image.append(measure_errors(estimate_px, sample.disparity_px, BAD_PX))
         if index < _PICTURES:
             pictures[f"view, truth and estimate/{index}"] = _compare(sample, estimate_px)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from edgestereo.errors import InputError, OutputError
-from edgestereo.formats.arrays import FloatMap
+from edgestereo.formats.arrays import FloatMap, Mask
 from edgestereo.formats.files import write_atomically
 from edgestereo.formats.images import encode_png
 from edgestereo.formats.maps import (
@@ -22,6 +22,7 @@ from edgestereo.formats.maps import (
     encode_png16,
 )
 from edgestereo.formats.point_cloud import encode_ply
+from edgestereo.geometry.depth import points_from_depth
 from edgestereo.runtime.picture import draw_picture
 from edgestereo.runtime.result import DepthFilter, DepthFrame, DepthResult
 from edgestereo.runtime.sinks.base import Sink
@@ -32,6 +33,7 @@ SUFFIXES = {
     "disparity": MAP_SUFFIXES,
     "depth": MAP_SUFFIXES,
     "confidence": MAP_SUFFIXES,
+    "too_near": (".png", ".npy"),
     "picture": (".png",),
     "cloud": (".ply",),
 }
@@ -72,6 +74,9 @@ class FileSink(Sink):
             return encode_png(draw_picture(result, self.depth_filter))
         if kind == "cloud":
             return encode_cloud(result, self.depth_filter)
+        if kind == "too_near":
+            too_near = self.depth_filter.regions(result).too_near
+            return encode_mask(too_near) if self.suffixes[kind] == ".png" else encode_npy(too_near)
         values = self._map(kind, result)
         if self.suffixes[kind] != ".png":
             return encode_pfm(values) if self.suffixes[kind] == ".pfm" else encode_npy(values)
@@ -86,25 +91,29 @@ class FileSink(Sink):
     def _map(self, kind: str, result: DepthResult) -> FloatMap:
         if kind == "depth":
             return self.depth_filter.depth_m(result)
-        values = result.disparity_px if kind == "disparity" else result.confidence
-        assert values is not None, "the sink holds only what the model gives"
-        return values
+        if kind == "confidence":
+            return result.confidence
+        # A file has no `problems` to go with it, so it must not hold a wrong disparity.
+        return result.disparity_px * np.float32(np.nan) if result.problems else result.disparity_px
+
+
+def encode_mask(mask: Mask) -> bytes:
+    return encode_png(mask.view(np.uint8) * np.uint8(255))
 
 
 def encode_cloud(result: DepthResult, depth_filter: DepthFilter) -> bytes:
-    kept = np.flatnonzero(depth_filter.mask(result))
+    assert result.rig is not None, "a cloud is only asked of a result with a rig"
+    depth_m = depth_filter.depth_m(result)
+    kept = np.flatnonzero(np.isfinite(depth_m))
     # `take` is several times as fast on rows of three as indexing with the mask.
-    points_m, colours = (
-        each.reshape(-1, 3).take(kept, 0) for each in (result.points_m(0), result.left)
-    )
-    return encode_ply(points_m, colours)
+    points_m = points_from_depth(depth_m, result.rig).reshape(-1, 3).take(kept, 0)
+    return encode_ply(points_m, result.left.reshape(-1, 3).take(kept, 0))
 
 
 def open_file_sink(
     target: str,
     *,
     has_rig: bool,
-    has_confidence: bool,
     kinds: Sequence[str] = (),
     map_suffix: str | None = None,
     many_pairs: bool = False,
@@ -113,8 +122,6 @@ def open_file_sink(
     """Choose the files for `target`, and refuse at once any output that could not be made."""
     path, suffix = Path(target), Path(target).suffix.lower()
     lacking = {} if has_rig else {"depth": _NO_RIG, "cloud": _NO_RIG}
-    if not has_confidence:
-        lacking["confidence"] = "is not an output of this model. Use zero or zero-rt."
     is_folder = os.path.isdir(target) or target.endswith(("/", os.sep))  # noqa: PTH112
     one_file = not is_folder and re.fullmatch(r"\.[a-z]{3,4}", suffix) is not None
     if one_file:

@@ -8,7 +8,12 @@ import cv2
 import numpy as np
 
 from edgestereo.formats.arrays import Array, Image, Size, size_of
-from edgestereo.runtime.picture import colour_scale, colourise, kept_range_px, resize_nearest
+from edgestereo.runtime.picture import (
+    colour_regions,
+    colour_scale,
+    kept_range_px,
+    panel_maps,
+)
 from edgestereo.runtime.result import DepthFilter, DepthFrame
 from edgestereo.runtime.sinks.base import Sink
 
@@ -55,19 +60,15 @@ class Preview(Sink):
 
     def _draw_depth(self, frame: DepthFrame) -> PreviewImage:
         size = panel_size(frame.left)
-        disparity_px, kept = (
-            resize_nearest(frame.disparity_px, size),
-            resize_nearest(self.depth_filter.mask(frame), size),
-        )
+        disparity_px, regions = panel_maps(frame, self.depth_filter, size)
         # The scale follows the scene slowly, so that colours do not flicker.
-        found_px = np.array(kept_range_px(disparity_px, kept))
+        found_px = np.array(kept_range_px(disparity_px, regions.measured))
         before_px = found_px if self._range_px is None else self._range_px
         self._range_px = _RANGE_INERTIA * before_px + (1 - _RANGE_INERTIA) * found_px
         range_px = float(self._range_px[0]), float(self._range_px[1])
         panels = {
             "Left view": cv2.resize(frame.left, size, interpolation=cv2.INTER_AREA),
-            "Depth" if frame.rig else "Disparity": colourise(disparity_px, range_px)
-            * kept[..., None],
+            "Depth" if frame.rig else "Disparity": colour_regions(disparity_px, regions, range_px),
         }
-        note = "Black is left out: doubtful, or outside the range."
+        note = "Magenta is too near, white is too far, and black is unknown."
         return PreviewImage(panels, *colour_scale(range_px, frame.rig), note)

@@ -1,4 +1,4 @@
-"""Recording depth as one 16-bit PNG a frame."""
+"""Recording depth as one 16-bit PNG a frame, with a mask of what was too near."""
 
 import logging
 from pathlib import Path
@@ -11,6 +11,7 @@ from edgestereo.formats.recording import Recording, RecordingCard, RecordingFull
 from edgestereo.geometry.calibration.opencv import encode_rig
 from edgestereo.runtime.result import DepthFilter, DepthFrame
 from edgestereo.runtime.sinks.base import Sink
+from edgestereo.runtime.sinks.files import encode_mask
 
 log = logging.getLogger(__name__)
 
@@ -50,13 +51,13 @@ class RecordingSink(Sink):
             )
             self.recording.describe(card, encode_rig(rig, ".yaml") if rig else None)
             self._described = rig, size
-        values = frame.disparity_px
-        if rig:
-            values = depth_filter.depth_m(frame)
-        elif frame.confidence is not None:
-            values = np.where(frame.confidence >= depth_filter.min_confidence, values, np.nan)
+        measured, too_near, _ = depth_filter.regions(frame)
+        values = (
+            depth_filter.depth_m(frame) if rig else np.where(measured, frame.disparity_px, np.nan)
+        )
+        pngs = {kind: encode_png16(values, steps), "too_near": encode_mask(too_near)}
         try:
-            self.recording.add(frame.timestamp_ns, {kind: encode_png16(values, steps)})
+            self.recording.add(frame.timestamp_ns, pngs)
         except RecordingFullError as full:
             log.warning("%s Recording has stopped.", full)
             self.finished = True

@@ -43,7 +43,7 @@ class RosSink(Sink):
         if (rig := frame.rig) is None:
             raise CalibrationError(NEEDS_RIG)
         makers = {
-            "depth/image_rect": lambda: self._image(self._depth_filter.depth_m(frame), "32FC1"),
+            "depth/image_rect": lambda: self._image(self._rep_117_depth_m(frame), "32FC1"),
             "left/image_rect": lambda: self._image(frame.left, "rgb8"),
             "points": lambda: self._cloud(self._depth_filter.depth_m(frame), frame.left, rig),
         }
@@ -53,6 +53,10 @@ class RosSink(Sink):
                 stamp, message.header.frame_id = message.header.stamp, frame_id
                 stamp.sec, stamp.nanosec = divmod(frame.timestamp_ns, 10**9)
                 publisher.publish(message)
+
+    def _rep_117_depth_m(self, frame: DepthFrame) -> FloatMap:
+        """Return depth as ROS defines it: -Inf is too near, +Inf too far, and NaN unknown."""
+        return self._depth_filter.depth_m(frame, infinities=True)
 
     def _image(self, pixels: Array, encoding: str) -> Any:
         width, height = size_of(pixels)

@@ -4,8 +4,9 @@ import base64
 import ipaddress
 import logging
 import math
+import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from functools import lru_cache
 from typing import Any
@@ -38,22 +39,28 @@ def _data_url(picture: Image) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(content.tobytes()).decode()}"
 
 
-def _is_loopback(host: str) -> bool:
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
+        return ipaddress.ip_address(host.strip("[]"))
     except ValueError:
-        return host.lower() == "localhost"
+        return None
 
 
-def make_app(preview: Preview, status: Callable[[], StreamStatus], *, local: bool) -> Flask:
+def make_app(preview: Preview, status: Callable[[], StreamStatus], names: Iterable[str]) -> Flask:
+    """Make the routes. They answer to IP addresses, this machine's own names and `names`."""
+    own = socket.gethostname()
+    short = own.partition(".")[0]
+    allowed = {
+        each.lower().rstrip(".") for each in ("localhost", own, short, f"{short}.local", *names)
+    }
     app = Flask(__name__, static_folder="page", static_url_path="")
 
     @app.before_request
     def refuse_other_names() -> None:
         # Any website could point a name of its own at this address, and read the camera.
         name = request.host if request.host.endswith("]") else request.host.rsplit(":", 1)[0]
-        if local and not _is_loopback(name):
-            abort(403, "Open this page as localhost, or start it with another --host.")
+        if not _address(name) and name.lower().rstrip(".") not in allowed:
+            abort(403, "Open this page by its IP address, or give its name with --allow-host.")
 
     @app.after_request
     def add_headers(response: Response) -> Response:
@@ -99,18 +106,23 @@ def make_app(preview: Preview, status: Callable[[], StreamStatus], *, local: boo
         return preview.frame or abort(404, "There is no depth here.")
 
     @app.get("/distance")
-    def distance() -> dict[str, float | None]:
+    def distance() -> dict[str, str | float | None]:
         x, y = (request.args.get(axis, math.nan, float) for axis in "xy")
         if not (0 <= x <= 1 and 0 <= y <= 1):
             abort(400, "Give x and y from 0 to 1.")
-        shown = current()
+        shown = preview.frame or current()
         width, height = size_of(shown.left)
         place = min(int(y * height), height - 1), min(int(x * width), width - 1)
-        kept = preview.depth_filter.mask(shown)[place]
-        return {
-            "disparity_px": float(shown.disparity_px[place]) if kept else None,
-            "depth_m": float(shown.depth_m[place]) if kept and shown.rig else None,
-        }
+        regions = preview.depth_filter.regions(shown)._asdict()
+        state = next((name for name, mask in regions.items() if mask[place]), "unknown")
+        # An obstacle is reported whatever is wrong with the frame, as long as it is recent.
+        if (state != "too_near" or not status().fps) and (
+            problems := status().problems or shown.problems
+        ):
+            abort(503, " ".join(problems))
+        disparity_px = float(shown.disparity_px[place]) if state == "measured" else None
+        depth_m = shown.rig.depth_m_at(disparity_px) if shown.rig and disparity_px else None
+        return {"state": state, "disparity_px": disparity_px, "depth_m": depth_m}
 
     @app.get("/cloud.ply")
     def cloud() -> Response:
@@ -127,9 +139,14 @@ class Server:
     """Serves the page in threads. Viewers ask for each picture, so a slow one only gets fewer."""
 
     def __init__(
-        self, host: str, port: int, preview: Preview, status: Callable[[], StreamStatus]
+        self,
+        host: str,
+        port: int,
+        allowed_hosts: Iterable[str],
+        preview: Preview,
+        status: Callable[[], StreamStatus],
     ) -> None:
-        app = make_app(preview, status, local=_is_loopback(host))
+        app = make_app(preview, status, [host, *allowed_hosts])
         try:
             self._server = wsgi.Server((host, port), app, _THREADS, shutdown_timeout=1)
             self._server.prepare()
@@ -141,7 +158,7 @@ class Server:
         self._thread = threading.Thread(target=self._server.serve, daemon=True)
         self._thread.start()
         log.info("Serving on %s", self.url)
-        if not _is_loopback(host):
+        if host != "localhost" and not getattr(_address(host), "is_loopback", False):
             log.warning("The page has no password: whoever can reach it can see the camera.")
 
     def close(self) -> None:

@@ -25,6 +25,7 @@ class StereoFrame:
     bit_depth: int | None = None  # the bits in use in uint16 views
     timestamp_ns: int = field(default_factory=time.time_ns)  # in a video, since its start
     captured_s: float = field(default_factory=time.monotonic)  # for measuring the latency
+    skew_ms: float = 0.0  # the time between two cameras' exposures
     name: str = ""  # of a pair of files
     frame_id: str = ""  # a ROS source's coordinate frame
 
@@ -47,7 +48,7 @@ class SourceOptions:
     fps: float | None = None
     pixel_format: str | None = None
     max_skew_ms: float | None = None
-    rectified: bool = False
+    rectified: bool | None = None  # None leaves it to the source
     rig: Rig | None = None
     bit_depth: int | None = None
     needs_rig: bool = False  # with no `rig`, wait for the source's own, where it sends one
@@ -74,6 +75,7 @@ class Source(ABC):
     kind: ClassVar[str]  # for messages, such as "video"
     live: ClassVar[bool] = False  # whether frames that are not taken in time are dropped
     may_send_rig: ClassVar[bool] = False  # whether it can give depth in metres with no --calib
+    is_sequence = True  # False if its pairs may be of different rigs and scenes
 
     def __init__(self, names: Sequence[str], options: SourceOptions) -> None:
         self.names, self.options = names, options
@@ -108,7 +110,9 @@ class Source(ABC):
         left, right = views[::-1] if options.swap else views
         # The scale of 16-bit frames only ever widens, so that a dark frame does not change it.
         self._bit_depth = options.bit_depth or max(self._bit_depth, guess_bit_depth(views))
-        if (rig := options.rig or rig) and (rectified or options.rectified):
+        if (rig := options.rig or rig) and (
+            rectified if options.rectified is None else options.rectified
+        ):
             rig = rig.for_rectified_input()
         return StereoFrame(left, right, rig, self._bit_depth, **details)
 
@@ -121,6 +125,15 @@ class Source(ABC):
     def problems(self) -> list[str]:
         """Why no frames come at the moment, with the remedy."""
         return []
+
+    @property
+    def warnings(self) -> list[str]:
+        return []
+
+    @property
+    def skew_ms(self) -> float:
+        """The usual time between the frames of two cameras."""
+        return 0.0
 
     def close(self) -> None:
         return

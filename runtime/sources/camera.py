@@ -1,13 +1,14 @@
 """Live cameras and streams, each read by a thread that reopens it when it fails."""
 
 import logging
+import time
 from collections.abc import Sequence
 from functools import partial
 
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Size, check_size, size_of
 from edgestereo.runtime.sources.base import CameraFrame, SourceOptions
-from edgestereo.runtime.sources.devices import Device, is_device
+from edgestereo.runtime.sources.devices import is_device, make_device
 from edgestereo.runtime.sources.live import LiveSource
 
 log = logging.getLogger(__name__)
@@ -15,6 +16,8 @@ log = logging.getLogger(__name__)
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 5
 # V4L2 gives up on a stalled camera after 10 s.
 _CLOSE_TIMEOUT_S = 12
+# Longer than the usual time between two key frames.
+_DAMAGED_LIMIT_S = 10
 
 
 class CameraSource(LiveSource):
@@ -24,7 +27,7 @@ class CameraSource(LiveSource):
 
     def __init__(self, names: Sequence[str], options: SourceOptions) -> None:
         super().__init__(names, options)
-        self._devices = [Device(name, options) for name in names]
+        self._devices = [make_device(name, options) for name in names]
         self._faults: list[str | None] = [None for _ in names]
         self._size: Size | None = options.capture_size
         try:
@@ -49,7 +52,14 @@ class CameraSource(LiveSource):
 
     def _read(self, side: int) -> CameraFrame:
         device = self._devices[side]
-        frame = device.read()
+        deadline_s = time.monotonic() + _DAMAGED_LIMIT_S
+        while (frame := device.read()) is None:
+            self.damaged += 1
+            if time.monotonic() > deadline_s:
+                raise InputError(
+                    f"Every frame of {device.name} is damaged. Check its cable or network, or "
+                    "lower its size or rate."
+                )
         self._size = self._size or check_size(size_of(frame.image), f"A frame of {device.name}")
         if size_of(frame.image) != self._size:
             raise InputError(

@@ -1,23 +1,24 @@
-"""Opening one camera or stream with OpenCV."""
+"""One camera: a USB or GStreamer device through OpenCV, or a network stream through FFmpeg."""
 
-import os
 import re
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
+import numpy as np
 
 from edgestereo.errors import BackendError, InputError
-from edgestereo.formats.arrays import Size
+from edgestereo.formats.arrays import Array, Size
 from edgestereo.runtime.sources.base import CameraFrame, SourceOptions
+from edgestereo.runtime.sources.decoding import DecodedFrame, Decoder
 
 STALL_S = 3
 _OPEN_TIMEOUT_S = 5
 _URL = re.compile(r"(?i)(rtsps?|https?)://")
 _V4L_LINKS = Path("/dev/v4l")
 _CSI_SIZE, _CSI_FPS = Size(1280, 720), 30
-_AV_LOG_QUIET = "-8"
 
 
 def is_device(name: str) -> bool:
@@ -57,20 +58,47 @@ def csi_pipeline(source: str, options: SourceOptions) -> str:
     )
 
 
-def silence_decoders() -> None:
-    """Stop FFmpeg and OpenCV from printing a URL with its password, and each failed retry."""
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", _AV_LOG_QUIET)
-    getattr(cv2.utils, "logging", cv2).setLogLevel(0)
+def make_device(name: str, options: SourceOptions) -> "NetworkDevice | LocalDevice":
+    if options.pixel_format and (_URL.match(name) or name.startswith(("csi:", "gst:"))):
+        raise InputError("Only a USB camera has a choice of --pixel-format. Leave it out.")
+    return NetworkDevice(name) if _URL.match(name) else LocalDevice(name, options)
 
 
-class Device:
+class NetworkDevice:
+    """`read` returns None for a damaged frame, and raises an InputError when none comes."""
+
+    def __init__(self, url: str) -> None:
+        self.name, self._url = redacted(url), url
+        self._decoder: Decoder | None = None
+        self._frames: Iterator[DecodedFrame | None] = iter([])
+
+    def open(self) -> None:
+        failure = f"Cannot open {self.name}. Check its address, user and password."
+        scheme, _, rest = self._url.partition(":")
+        self._decoder = Decoder(f"{scheme.lower()}:{rest}", failure, (_OPEN_TIMEOUT_S, STALL_S))
+        self._frames = self._decoder.frames()
+
+    def read(self) -> CameraFrame | None:
+        try:
+            frame = next(self._frames)
+        except (StopIteration, InputError):
+            raise InputError(f"No frame comes from {self.name}. Check its connection.") from None
+        return frame and CameraFrame(frame.image, time.monotonic(), time.time_ns())
+
+    def close(self) -> None:
+        decoder, self._decoder = self._decoder, None
+        if decoder:
+            decoder.close()
+
+
+class LocalDevice:
+    """A USB camera or a GStreamer pipeline. It has the methods of `NetworkDevice`."""
+
     def __init__(self, source: str, options: SourceOptions) -> None:
         self.name, self._options = redacted(source), options
         self._capture = cv2.VideoCapture()
         self._target: str | int | Path = source
-        if _URL.match(source):
-            self._api, self._hint = cv2.CAP_FFMPEG, "Check its address, user and password."
-        elif source.startswith(("csi:", "gst:")):
+        if source.startswith(("csi:", "gst:")):
             if not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
                 raise BackendError(
                     "This OpenCV has no GStreamer. Use the system's: uninstall pip's "
@@ -86,22 +114,21 @@ class Device:
         else:
             self._target, self._api = int(source) if source.isdecimal() else source, cv2.CAP_ANY
             self._hint = "Check that it is plugged in and free."
-        if options.pixel_format and not self._is_usb:
-            raise InputError("Only a USB camera has a choice of --pixel-format. Leave it out.")
 
     @property
     def _is_usb(self) -> bool:
         return self._api in (cv2.CAP_V4L2, cv2.CAP_ANY)
 
     def open(self) -> None:
-        silence_decoders()
+        # OpenCV would print a pipeline with its password, and a line for each failed retry.
+        getattr(cv2.utils, "logging", cv2).setLogLevel(0)
         target = str(self._target.resolve()) if isinstance(self._target, Path) else self._target
-        settings = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 1000 * _OPEN_TIMEOUT_S]
-        settings += [cv2.CAP_PROP_READ_TIMEOUT_MSEC, 1000 * STALL_S]
-        if self._api == cv2.CAP_FFMPEG:
-            # Each further decoding thread holds one more frame back.
-            settings += [cv2.CAP_PROP_N_THREADS, 1]
-        if not self._capture.open(target, self._api, [] if self._is_usb else settings):
+        timeouts = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 1000 * _OPEN_TIMEOUT_S]
+        timeouts += [cv2.CAP_PROP_READ_TIMEOUT_MSEC, 1000 * STALL_S]
+        # Before 4.7, OpenCV refuses to open a pipeline that is given timeouts.
+        if self._is_usb or tuple(map(int, cv2.__version__.split(".")[:2])) < (4, 7):
+            timeouts = []
+        if not self._capture.open(target, self._api, timeouts):
             raise InputError(f"Cannot open {self.name}. {self._hint}")
         if self._is_usb:
             self._choose_mode()
@@ -123,18 +150,24 @@ class Device:
         if options.fps:
             capture.set(cv2.CAP_PROP_FPS, options.fps)
 
-    def read(self) -> CameraFrame:
-        grabbed = self._capture.grab()
+    def read(self) -> CameraFrame | None:
+        if not self._capture.grab():
+            raise InputError(f"No frame comes from {self.name}. {self._hint}")
         now_s, now_ns, age_s = time.monotonic(), time.time_ns(), 0.0
-        if grabbed and self._api == cv2.CAP_V4L2:
+        if self._api == cv2.CAP_V4L2:
             # Most drivers stamp a frame on the monotonic clock, as its transfer starts.
             stamped_s = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
             age_s = now_s - stamped_s if 0 <= now_s - stamped_s < 1 else 0
-        decoded, image = self._capture.retrieve() if grabbed else (False, None)
-        if not decoded or image is None:
-            raise InputError(f"No frame comes from {self.name}. {self._hint}")
+        decoded, image = self._capture.retrieve()
+        if not decoded or image is None or _ends_in_jpeg_filler(image):
+            return None
         image = image if image.ndim == 2 else image[..., 2::-1]
         return CameraFrame(image, now_s - age_s, now_ns - round(age_s * 1e9))
 
     def close(self) -> None:
         self._capture.release()
+
+
+def _ends_in_jpeg_filler(image: Array) -> bool:
+    """Return whether the last blocks are the flat grey that libjpeg gives a frame cut short."""
+    return bool(np.all(image[-8:, -64:] == 128))

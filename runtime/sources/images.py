@@ -9,6 +9,7 @@ from edgestereo.formats.arrays import size_of
 from edgestereo.formats.images import IMAGE_SUFFIXES
 from edgestereo.formats.pairs import PairFiles, find_pairs
 from edgestereo.formats.recording import read_timestamps
+from edgestereo.formats.timestamps import timestamp_ns_from_name
 from edgestereo.runtime.sources.base import SourceOptions, StereoFrame
 from edgestereo.runtime.sources.stored import StoredSource
 
@@ -17,7 +18,11 @@ Track = Callable[[Sequence[PairFiles]], Iterable[PairFiles]]
 
 
 class ImageSource(StoredSource):
-    """With `check_first`, every pair is read once, so that a bad one stops a job at its start."""
+    """Pairs with capture times or a frame rate are a sequence. Others are taken as unrelated.
+
+    With `check_first`, it is a batch job: each pair stands alone, and all are read once before the
+    first is returned, so that a bad one stops the job at its start.
+    """
 
     kind = "picture or folder"
 
@@ -25,6 +30,8 @@ class ImageSource(StoredSource):
         self, names: Sequence[str], options: SourceOptions, check_first: Track | None = None
     ) -> None:
         self.pairs, self._check_first = find_pairs(*map(Path, names)), check_first
+        self._timestamps_ns = _timestamps_ns(Path(names[0]), self.pairs)
+        self.is_sequence = not check_first and bool(self._timestamps_ns or options.fps)
         super().__init__(names, options)
 
     @classmethod
@@ -34,12 +41,17 @@ class ImageSource(StoredSource):
         return is_image or os.path.isdir(name)  # noqa: PTH112
 
     def frames(self) -> Generator[StereoFrame, None, None]:
-        timestamps_ns = read_timestamps(Path(self.names[0]))
         # This pass also finds the one scale that all 16-bit frames share.
         if len(self.pairs) > 1 and (self._check_first or self.pairs[0].read()[0].itemsize > 1):
             for pair in (self._check_first or iter)(self.pairs):
                 if (frame := self.make_frame(pair.read_images())).rig:
                     frame.rig.for_frame(size_of(frame.left))
         for pair in self.pairs:
-            timestamp_ns = timestamps_ns.get(pair.name, time.time_ns())
+            timestamp_ns = self._timestamps_ns.get(pair.name, time.time_ns())
             yield self.make_frame(pair.read_images(), timestamp_ns=timestamp_ns, name=pair.name)
+
+
+def _timestamps_ns(folder: Path, pairs: list[PairFiles]) -> dict[str, int]:
+    """Return the capture times that a recording lists, or that the pairs' names hold."""
+    in_names = {pair.name: timestamp_ns_from_name(pair.name) for pair in pairs}
+    return {name: each for name, each in in_names.items() if each} | read_timestamps(folder)

@@ -20,11 +20,14 @@ class LiveSource(Source):
         super().__init__(names, options)
         self.pairing = Pairing(options.max_skew_ms, by_timestamp=by_timestamp)
         self.newest = LatestValueQueue[tuple[Sequence[CameraFrame], dict[str, Any]]](lossy=True)
-        self.closing = threading.Event()
+        self.closing, self.damaged = threading.Event(), 0
 
     def deliver(self, side: int, frame: CameraFrame, **details: Any) -> None:
         """Take an image of camera `side`. `details` are passed on to `make_frame`."""
-        if frames := [frame] if len(self.names) == 1 else self.pairing.add(side, frame):
+        if len(self.names) == 1:
+            self.pairing.note(side, frame)
+            self.newest.put(([frame], details))
+        elif frames := self.pairing.add(side, frame):
             self.newest.put((frames, details))
 
     def read(self) -> StereoFrame | None:
@@ -35,9 +38,18 @@ class LiveSource(Source):
             [each.image for each in frames],
             timestamp_ns=frames[0].timestamp_ns,
             captured_s=min(each.captured_s for each in frames),
+            skew_ms=self.skew_ms,
             **details,
         )
 
     @property
     def dropped(self) -> int:
-        return self.newest.dropped + self.pairing.dropped
+        return self.newest.dropped + self.pairing.dropped + self.damaged
+
+    @property
+    def skew_ms(self) -> float:
+        return self.pairing.skew_ms
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.pairing.warnings

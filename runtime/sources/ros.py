@@ -20,6 +20,8 @@ from edgestereo.runtime.sources.live import LiveSource
 
 # An older stamp is from a bag, a simulation or another clock, and tells nothing of the latency.
 _MAX_AGE_S = 1
+_QOS_CHECK_EVERY_S = 0.25
+_ROI_KEYS = "x_offset", "y_offset", "width", "height", "do_rectify"
 
 
 class RosSource(LiveSource):
@@ -36,10 +38,11 @@ class RosSource(LiveSource):
         self._heard_s = [time.monotonic() for _ in topics]
         self._infos: list[dict[str, Any] | None] = [None for _ in topics]
         self._rig: Rig | None = None
+        self._subscriptions: dict[tuple[int, str], tuple[dict[str, bool], Any]] = {}
+        self._rectified = self._check_state(options.rig) if options.rig else False
         self._ros = RosNode(f"edgestereo_source_{os.getpid()}")
         try:
-            for side, topic in enumerate(topics):
-                self._subscribe(side, topic)
+            self._subscribe()
         except Exception as cause:
             self._ros.close()
             raise InputError(
@@ -51,27 +54,46 @@ class RosSource(LiveSource):
     def accepts(cls, name: str) -> bool:
         return name.startswith("ros:")
 
-    def _subscribe(self, side: int, topic: str) -> None:
-        # A best-effort subscriber hears publishers of both kinds.
-        node, messages, qos = self._ros.node, self._ros.messages, self._ros.qos(reliable=False)
-        node.create_subscription(messages.Image, topic, partial(self._on_image, side), qos)
-        if self._needs_rig:
-            on_info = partial(self._on_info, side)
-            node.create_subscription(messages.CameraInfo, _info_topic(topic), on_info, qos)
+    def _subscribe(self) -> None:
+        """Subscribe to each topic with the QoS of its publishers, and again when that changes."""
+        node, messages = self._ros.node, self._ros.messages
+        for side, topic in enumerate(self._topics):
+            wanted = {topic: (messages.Image, self._on_image)}
+            if self._needs_rig:
+                wanted[_info_topic(topic)] = messages.CameraInfo, self._on_info
+            for name, (kind, callback) in wanted.items():
+                policy = self._ros.offered_policy(name)
+                # A latched image is an old one.
+                policy["latched"] &= kind is messages.CameraInfo
+                before, subscription = self._subscriptions.get((side, name), (None, None))
+                if policy != before:
+                    if subscription:
+                        node.destroy_subscription(subscription)
+                    qos, receive = self._ros.qos(**policy), partial(callback, side)
+                    subscription = node.create_subscription(kind, name, receive, qos)
+                    self._subscriptions[side, name] = policy, subscription
 
     def _spin(self) -> None:
         executors = importlib.import_module("rclpy.executors")
         executor = executors.SingleThreadedExecutor(context=self._ros.context)
         executor.add_node(self._ros.node)
+        checked_s = 0.0
         try:
             while not self.closing.is_set():
+                if time.monotonic() - checked_s > _QOS_CHECK_EVERY_S:
+                    self._subscribe()
+                    checked_s = time.monotonic()
                 executor.spin_once(POLL_S)
         finally:
             executor.shutdown()
 
     def _on_info(self, side: int, message: Any) -> None:
-        info = {key: list(getattr(message, key)) for key in "kdrp"}
-        info |= {key: getattr(message, key) for key in ("width", "height", "distortion_model")}
+        info: dict[str, Any] = {key: list(getattr(message, key)) for key in "kdrp"}
+        info |= {
+            key: getattr(message, key)
+            for key in ("width", "height", "distortion_model", "binning_x", "binning_y")
+        }
+        info["roi"] = {key: getattr(message.roi, key) for key in _ROI_KEYS}
         if info == self._infos[side]:
             return
         self._infos[side] = info
@@ -85,8 +107,21 @@ class RosSource(LiveSource):
                 f"Cannot use the camera_info of {' and '.join(self._topics)}. {cause} "
                 "Or give --calib."
             ) from cause
-        # By ROS's convention, such a topic is rectified already.
-        self._rig = rig.rectified() if "rect" in self._topics[0].rpartition("/")[2] else rig
+        self._rectified, self._rig = self._check_state(rig), rig
+
+    def _check_state(self, rig: Rig) -> bool:
+        """Return whether the topics are rectified, or ask if their names and the rig do not say."""
+        if self.options.rectified is not None or not rig.is_raw:
+            return bool(self.options.rectified)
+        names = [topic.rpartition("/")[2] for topic in self._topics]
+        if all(name.startswith("image_rect") for name in names):
+            return True
+        if all(name == "image_raw" for name in names):
+            return False
+        raise CalibrationError(
+            f"The name {' and '.join(self._topics)} does not say whether the images are rectified, "
+            "as image_raw and image_rect do. Give --rectified or --raw."
+        )
 
     def _on_image(self, side: int, message: Any) -> None:
         self._heard_s[side] = now_s = time.monotonic()
@@ -99,7 +134,9 @@ class RosSource(LiveSource):
         if side == (self.options.swap and len(self._topics) == 2):
             self._frame_id = message.header.frame_id
         if self._rig or not self._needs_rig:
-            self.deliver(side, frame, rig=self._rig, frame_id=self._frame_id)
+            self.deliver(
+                side, frame, rig=self._rig, rectified=self._rectified, frame_id=self._frame_id
+            )
 
     @property
     def problems(self) -> list[str]:

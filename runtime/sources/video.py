@@ -2,25 +2,26 @@
 
 import logging
 import os
-from collections.abc import Generator, Iterator
-from itertools import zip_longest
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 
-import cv2
-
 from edgestereo.errors import InputError
-from edgestereo.formats.arrays import check_size, size_of
-from edgestereo.runtime.sources.base import CameraFrame, StereoFrame
-from edgestereo.runtime.sources.devices import silence_decoders
+from edgestereo.formats.arrays import size_of
+from edgestereo.runtime.sources.base import StereoFrame
+from edgestereo.runtime.sources.decoding import DecodedFrame, Decoder
 from edgestereo.runtime.sources.stored import StoredSource
 
 log = logging.getLogger(__name__)
 
 # A container's count of frames can be an estimate.
 _COUNT_SLACK = 0.98
+_UNREADABLE = "{} is damaged, or is no video that FFmpeg reads. Copy it again."
 
 
 class VideoSource(StoredSource):
+    """A damaged frame is dropped. Two videos are paired by time, so they stay in step."""
+
     kind = "file"
 
     @classmethod
@@ -28,31 +29,57 @@ class VideoSource(StoredSource):
         return os.path.isfile(name)  # noqa: PTH113
 
     def frames(self) -> Generator[StereoFrame, None, None]:
-        videos = [_decode(Path(name)) for name in self.names]
-        for count, frames in enumerate(zip_longest(*videos)):
-            if ended := [name for name, each in zip(self.names, frames, strict=True) if not each]:
-                raise InputError(
-                    f"{ended[0]} ends after {count} frames, and the other video goes on. "
-                    "Cut both to the same frames."
-                )
-            images = [each.image for each in frames]
-            yield self.make_frame(images, timestamp_ns=frames[0].timestamp_ns)
+        self._damaged = [0 for _ in self.names]
+        with ExitStack() as held:
+            # An absolute path cannot be taken for one of FFmpeg's protocols.
+            decoders = [
+                held.enter_context(closing(Decoder(str(Path(n).absolute()), _UNREADABLE.format(n))))
+                for n in self.names
+            ]
+            videos = [self._sound_frames(side, each) for side, each in enumerate(decoders)]
+            for frames in self._in_step(videos, min(each.period_s for each in decoders) / 2):
+                images, timestamp_ns = [each.image for each in frames], 1e9 * frames[0].time_s
+                yield self.make_frame(images, timestamp_ns=round(timestamp_ns))
 
+    @property
+    def dropped(self) -> int:
+        return max(self._damaged)
 
-def _decode(path: Path) -> Iterator[CameraFrame]:
-    silence_decoders()
-    # An absolute path cannot be taken for one of FFmpeg's protocols.
-    capture, count = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG), 0
-    try:
-        stated = capture.get(cv2.CAP_PROP_FRAME_COUNT)
-        while (decoded := capture.read())[0]:
-            check_size(size_of(decoded[1]), path)
+    def _sound_frames(self, side: int, decoder: Decoder) -> Iterator[DecodedFrame]:
+        name, size, count = self.names[side], None, 0
+        for frame in decoder.frames():
             count += 1
-            timestamp_ns = round(capture.get(cv2.CAP_PROP_POS_MSEC) * 1e6)
-            yield CameraFrame(decoded[1][..., ::-1], 0, timestamp_ns)
-    finally:
-        capture.release()
-    if not count:
-        raise InputError(f"{path} is damaged, or is no video that FFmpeg reads. Copy it again.")
-    if count < _COUNT_SLACK * stated - 1:
-        log.warning("%s ended after %d of its %d frames. It may be cut off.", path, count, stated)
+            if frame is None:
+                if not any(self._damaged):
+                    log.warning("%s has damaged frames. They are left out.", name)
+                self._damaged[side] += 1
+            elif size_of(frame.image) == (size := size or size_of(frame.image)):
+                yield frame
+            else:
+                raise InputError(
+                    f"{name} changes from {size} to {size_of(frame.image)} at frame {count}, and "
+                    "one calibration cannot hold for both. Cut the video there."
+                )
+        if size is None:
+            raise InputError(_UNREADABLE.format(name))
+        if count < _COUNT_SLACK * decoder.stated_frames - 1:
+            log.warning("%s ends after %d of %d frames.", name, count, decoder.stated_frames)
+
+    def _in_step(
+        self, videos: list[Iterator[DecodedFrame]], tolerance_s: float
+    ) -> Iterator[Sequence[DecodedFrame]]:
+        heads, count = [next(each, None) for each in videos], 0
+        while len(frames := [each for each in heads if each]) == len(videos):
+            latest_s = max(each.time_s for each in frames)
+            behind = [latest_s - each.time_s >= tolerance_s for each in frames]
+            if not any(behind):
+                count += 1
+                yield frames
+            for side, video in enumerate(videos):
+                if behind[side] or not any(behind):
+                    heads[side] = next(video, None)
+        if frames and not (count and self._damaged[heads.index(None)]):
+            raise InputError(
+                f"{self.names[heads.index(None)]} ends after {count} frames, and the other video "
+                "goes on. Cut both to the same frames."
+            )

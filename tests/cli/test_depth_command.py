@@ -1,4 +1,5 @@
 import importlib.util
+import json
 import os
 import shlex
 from unittest.mock import Mock
@@ -7,16 +8,14 @@ import numpy as np
 import plyfile
 import pytest
 
-from edgestereo import Rig
 from edgestereo.formats.images import read_image
 from edgestereo.formats.maps import read_disparity, read_pfm
-from edgestereo.runtime.picture import draw_picture, scale_label
-from edgestereo.runtime.result import DepthFilter, DepthResult
 from tests.support import (
     MIDDLEBURY_CALIB,
     fail,
     files_under,
     invoke,
+    moved,
     run_python,
     save,
     save_pair,
@@ -41,7 +40,14 @@ def test_a_pair_and_its_calibration_give_every_output(tmp_path):
     printed = succeed("depth", *PAIR, "--calib", "calib.txt", "-o", "out", *FAST).stdout
     assert "Nearest measurable depth: 0.30 m" in printed
     out = tmp_path / "out"
-    names = ["cloud.ply", "confidence.pfm", "depth.pfm", "disparity.pfm", "picture.png"]
+    names = [
+        "cloud.ply",
+        "confidence.pfm",
+        "depth.pfm",
+        "disparity.pfm",
+        "picture.png",
+        "too_near.png",
+    ]
     assert files_under(out) == names
     depth_m, confidence = read_pfm(out / "depth.pfm"), read_pfm(out / "confidence.pfm")
     assert np.nanmedian(depth_m) == pytest.approx(4, rel=0.02)
@@ -147,41 +153,35 @@ def test_a_png_that_would_hide_a_near_object_is_refused(tmp_path):
     assert ".pfm" in fail("depth", *PAIR, "-o", "d.png", "--max-disparity", 400, *FAST)
 
 
-def test_swapped_views_get_a_warning(tmp_path):
-    save_pair(tmp_path, shifted_pair(30))
-    assert "swapped" in succeed("depth", *PAIR[::-1], "-o", "d.npy", *FAST).stderr
-    assert "swapped" not in succeed("depth", *PAIR, "-o", "d.npy", *FAST).stderr
+def test_swapped_views_give_no_distance_in_any_file_and_a_failure(tmp_path):
+    save_pair(tmp_path, shifted_pair(30, 320, 240))
+    assert "look swapped" in fail("depth", *PAIR[::-1], "-o", "out", *RIG, *FAST)
+    assert all(np.isnan(read_pfm(tmp_path / f"out/{n}.pfm")).all() for n in ("depth", "disparity"))
+    assert plyfile.PlyData.read("out/cloud.ply")["vertex"].count == 0
+    assert "Warning" not in succeed("depth", *PAIR[::-1], "--swap", "-o", "out", *RIG, *FAST).stderr
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (300, 400), (100, 3000), (4000, 30)])
-def test_the_picture_and_its_scale_agree(shape):
-    ramp_px = np.linspace(50, 10, shape[1], dtype=np.float32) * np.ones((shape[0], 1), "f4")
-    result = DepthResult(ramp_px, None, ramp_px < 0, np.zeros((*shape, 3), np.uint8), None, None)
-    picture = draw_picture(result, DepthFilter())
-    assert 480 <= picture.shape[1] <= 2560
-    if shape == (300, 400):
-        near_end, scale_start = picture[0, 480].astype(int), picture[-35, 40].astype(int)
-        assert near_end[0] > 3 * near_end[2]
-        assert near_end == pytest.approx(scale_start, abs=5)
-    rig = Rig(focal_px=500, baseline_m=0.1)
-    assert [scale_label(20, rig), scale_label(0, rig), scale_label(20, None)] == [
-        "2.5 m",
-        "far",
-        "20.0 px",
-    ]
+def test_each_pair_of_a_folder_stands_alone(tmp_path):
+    left, right = shifted_pair(10, 320, 240)
+    rights = [right, moved(right, down_px=3), moved(right, down_px=12), left, right]
+    for number, view in enumerate(rights):
+        (
+            save(tmp_path / f"run/left/{number}.png", left),
+            save(tmp_path / f"run/right/{number}.png", view),
+        )
+    result = invoke("depth", "run", "-o", "out", "--save", "depth", "--json", *RIG, *FAST)
+    assert (result.exit_code, "No distance for 2 of 5 pairs" in result.stderr) == (1, True)
+    problems = [len(each["problems"]) for each in json.loads(result.stdout)["pairs"]]
+    assert problems == [0, 0, 1, 1, 0]
+    first, drifted, *_, last = (read_pfm(tmp_path / f"out/depth/{n}.pfm") for n in range(5))
+    assert np.array_equal(first, last, equal_nan=True)
+    assert np.nanmedian(drifted) == pytest.approx(5, rel=0.02)
 
 
-def test_the_picture_obeys_the_depth_limits_and_scales_to_what_is_confident():
-    disparity_px = np.tile(np.repeat(np.float32([180, 50, 25, 10]), 120), (300, 1))
-    confidence = (disparity_px < 100).astype(np.float32)
-    rig = Rig(focal_px=500, baseline_m=0.1)
-    result = DepthResult(
-        disparity_px, confidence, disparity_px < 0, np.zeros((300, 480, 3), np.uint8), rig, None
-    )
-    doubtful, at_1_m, at_2_m, at_5_m = draw_picture(result, DepthFilter(max_depth_m=3))[0, 540::120]
-    assert doubtful.tolist() == at_1_m.tolist() != at_2_m.tolist()
-    assert at_2_m.any()
-    assert not at_5_m.any()
+def test_one_image_with_a_view_above_the_other(tmp_path):
+    save(tmp_path / "tall.png", np.vstack(shifted_pair()))
+    succeed("depth", "tall.png", "--layout", "top-bottom", "-o", "d.npy", *FAST)
+    assert np.median(np.load("d.npy")) == pytest.approx(10, abs=0.25)
 
 
 def test_the_environment_can_name_the_back_end(tmp_path, monkeypatch):
@@ -236,7 +236,7 @@ def test_likely_slips_are_warned_of(tmp_path):
     def told(*arguments):
         return succeed("depth", left, *arguments, *FAST).stderr
 
-    assert "one picture" in told(left, "-o", tmp_path / "d.pfm")
+    assert "one picture" in fail("depth", left, left, "-o", tmp_path / "d.pfm", *FAST)
     assert "--save depth" in told(right, "-o", tmp_path / "depth.png")
     slips = told(right, "--focal-px", 3.6, "--baseline-m", 120, "-o", tmp_path / "out")
     assert ("baseline 120 m" in slips, "not in mm" in slips) == (True, True)

@@ -14,6 +14,7 @@ from plyfile import PlyData
 from edgestereo import load_rig
 from edgestereo.bench.mjpeg import MjpegCamera
 from edgestereo.formats.images import read_image
+from edgestereo.formats.recording import read_timestamps
 from tests.live_support import (
     QUICK,
     RIG,
@@ -72,6 +73,8 @@ def test_the_confidence_threshold_and_the_range_mask_the_output(video, tmp_path)
     )
     assert known("--max-depth-m", 4).mean() < 0.05
     assert known("--min-depth-m", 6).mean() < 0.05
+    newest = max(tmp_path.glob("[0-9]"))
+    assert np.mean(recorded(newest, "too_near")[0] == 255) > 0.8
     assert "needs a rig" in fail("live", video, *QUICK, "--max-depth-m", 4)
 
 
@@ -84,6 +87,7 @@ def test_a_recording_is_continued_and_never_overwritten_or_mixed(video, tmp_path
         file.write("0000")
     succeed("live", *options)
     assert len(recorded(tmp_path / "out", "disparity")) == 4
+    assert list(read_timestamps(tmp_path / "out").values()) == [n * 10**8 for n in range(4)]
     assert "another content" in fail("live", *options, *RIG)
     assert "another swap" in fail("live", *options, "--swap")
     assert "holds other files" in fail("live", video, *QUICK, "--record", tmp_path)
@@ -141,7 +145,6 @@ def test_the_routes_of_the_page(camera, tmp_path):
         assert (status, json.loads(refusal)) == (400, {"error": "Give x and y from 0 to 1."})
         points = PlyData.read(io.BytesIO(fetch(f"{url}cloud.ply")[1]))["vertex"]
         assert np.median(points["z"]) == pytest.approx(5, rel=0.03)
-        assert fetch(f"{url}frame", Host="elsewhere.example")[0] == 403
         assert "Choose another --port" in fail(
             "live", camera.url, *QUICK, "--serve", "--port", port
         )
@@ -167,12 +170,12 @@ def test_options_come_from_flags_then_the_environment_then_a_file(video, tmp_pat
     assert "unknown key framez" in fail("live")
 
 
-def test_swapped_views_are_warned_of_live_too(tmp_path):
+def test_swapped_views_are_recorded_with_no_depth(tmp_path):
     video = save_video(tmp_path / "pairs.avi", wall_frames(width=320, height=240), 2)
-    assert "swapped" in succeed("live", video, *QUICK, "--swap").stderr
+    ended = succeed("live", video, *QUICK, *RIG, "--swap", "--record", tmp_path / "out")
+    assert ("swapped" in ended.stderr, "2 with no depth" in ended.stdout) == (True, True)
+    assert [each.any() for each in recorded(tmp_path / "out")] == [False, False]
     assert "Warning" not in succeed("live", video, *QUICK).stderr
-    halves = "--layout", "top-bottom", "--json"
-    assert json.loads(succeed("live", video, *QUICK, *halves).stdout)["warnings"]
     fail("live", "missing.mp4", *QUICK, "--record", tmp_path / "never")
     assert not (tmp_path / "never").exists()
 

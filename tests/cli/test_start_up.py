@@ -11,7 +11,7 @@ from tests.support import MIDDLEBURY_CALIB, files_under, run_python, save_pair
 UNUSED = {
     *("onnx", "onnxruntime", "onnxslim", "google.protobuf", "ml_dtypes", "openvino", "tensorrt"),
     *("torch", "scipy", "skimage", "matplotlib", "trimesh"),
-    *("flask", "cheroot", "rich", "natsort", "filelock"),
+    *("av", "flask", "cheroot", "rich", "natsort", "filelock"),
     *("edgestereo.data", "edgestereo.runtime.sources.registry"),
 }
 DEPTH = """
@@ -43,7 +43,7 @@ def test_depth_on_native_imports_only_what_it_uses(form, request, tmp_path):
     arguments = *save_pair(tmp_path), "--calib", calib, "-o", tmp_path / "out", *options
     to_read_it = {"onnx", "google.protobuf", "ml_dtypes"} if form == "export" else set()
     assert not modules_after(DEPTH, *arguments) & (UNUSED - to_read_it)
-    assert len(files_under(tmp_path / "out")) == 5
+    assert len(files_under(tmp_path / "out")) == 6
 
 
 @pytest.mark.skipif(gpu.has_nvidia_hardware(), reason="needs a machine with no GPU")

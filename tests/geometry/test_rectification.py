@@ -14,7 +14,6 @@ from edgestereo.formats.arrays import Size, size_of
 from edgestereo.formats.images import read_image
 from edgestereo.formats.pairs import PairFiles, find_pairs
 from edgestereo.formats.pixels import to_rgb_pair
-from edgestereo.geometry.alignment import find_misalignment, matched_points
 from edgestereo.geometry.camera_model import CameraModel
 from edgestereo.geometry.cameras import Camera, pose_of, rig_from_cameras
 from edgestereo.geometry.chessboard import find_board, find_corners

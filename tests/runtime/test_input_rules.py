@@ -161,7 +161,7 @@ def test_depth_uses_doffs_and_intrinsics_follow_the_frame():
     for size in (None, "128x64"):
         result = on_cpu(rig=rig, size=size).estimate(*PAIR)
         assert (result.rig.focal_px, result.rig.size) == (500, (192, 96))
-        assert np.median(result.depth_m) == pytest.approx(500 * 0.12 / (10 + 5), rel=0.03)
+        assert np.nanmedian(result.depth_m) == pytest.approx(500 * 0.12 / (10 + 5), rel=0.03)
 
 
 def test_depth_without_a_rig_names_the_remedy(estimator):
@@ -206,7 +206,7 @@ def test_every_frame_fits_its_canvas_and_keeps_its_range(frame, size, fixed, max
 def test_enlarging_a_map_puts_nothing_between_two_surfaces():
     letterbox = plan_letterbox(Size(256, 256), size=Size(64, 64), sizes=None, max_scale=1)
     step_px = np.where(np.arange(64) < 32, 5, 20).astype(np.float32) * np.ones((1, 64, 1), "f4")
-    assert set(np.unique(letterbox.disparity_px(step_px))) == {20, 80}
+    assert set(np.unique(letterbox.disparity_px(step_px[0]))) == {20, 80}
 
 
 def test_a_nearest_depth_needs_a_rig():

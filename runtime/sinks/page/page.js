@@ -3,7 +3,7 @@
 const PICTURE_EVERY_MS = 66;
 const RETRY_MS = 1000;
 const PATIENCE_MS = 3000;
-const NOTHING = { depth_m: null, disparity_px: null };
+const NOTHING = { state: "unknown", depth_m: null, disparity_px: null };
 
 const element = (id) => document.getElementById(id);
 const sleep = (ms) => new Promise((done) => setTimeout(done, ms));
@@ -17,20 +17,22 @@ async function ask(route) {
   return response.json();
 }
 
-function showProblems(problems) {
-  document.body.classList.toggle("stale", problems.length > 0);
-  element("state").textContent = problems.length ? "Stale" : "Live";
+function showProblems(problems, framesArrive = false) {
+  document.body.classList.toggle("problem", problems.length > 0);
+  document.body.classList.toggle("stale", problems.length > 0 && !framesArrive);
+  element("state").textContent = !problems.length ? "Live" : framesArrive ? "No depth" : "Stale";
   element("problems").textContent = problems.join(" ");
 }
 
 function showStatus(status) {
-  showProblems(status.problems);
+  showProblems(status.problems, status.fps > 0);
   element("warnings").textContent = status.warnings.join(" ");
   element("figures").textContent = [
     `${status.fps.toFixed(1)} FPS`,
     ...(status.latency_ms === null ? [] : [`${status.latency_ms.toFixed(0)} ms latency`]),
     `${status.frames} frames`,
     `${status.dropped} dropped`,
+    ...(status.skew_ms < 1 ? [] : [`${status.skew_ms.toFixed(0)} ms skew`]),
   ].join(" · ");
 }
 
@@ -53,10 +55,10 @@ function showPicture(picture) {
 }
 
 async function showDistance() {
-  const wanted = pointer && hasDepth && !document.body.classList.contains("stale");
+  const wanted = pointer && hasDepth;
   if (wanted) {
-    const { depth_m, disparity_px } = await ask(`distance?x=${pointer.x}&y=${pointer.y}`).catch(() => NOTHING);
-    let text = "unknown";
+    const { state, depth_m, disparity_px } = await ask(`distance?x=${pointer.x}&y=${pointer.y}`).catch(() => NOTHING);
+    let text = state.replace("_", " ");
     if (disparity_px !== null) text = `${disparity_px.toFixed(1)} px`;
     if (depth_m !== null) text = `${depth_m.toFixed(2)} m`;
     element("distance").textContent = text;

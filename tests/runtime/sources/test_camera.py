@@ -1,25 +1,23 @@
+import itertools
 import logging
 import threading
 import time
 from contextlib import closing
+from unittest.mock import Mock
 
 import cv2
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from edgestereo import BackendError, DepthEstimator, InputError, ModelError
 from edgestereo.bench.mjpeg import MjpegCamera, read_counter
 from edgestereo.formats.arrays import Size
-from edgestereo.runtime import health
 from edgestereo.runtime.sources import devices, registry
-from edgestereo.runtime.sources.base import CameraFrame, SourceOptions
+from edgestereo.runtime.sources.base import SourceOptions
 from edgestereo.runtime.sources.camera import CameraSource
 from edgestereo.runtime.sources.devices import csi_pipeline, redacted
-from edgestereo.runtime.sources.pairing import Pairing
-from tests.live_support import save_video, wait_for, wall_frames
-from tests.support import save, shifted_pair
+from tests.live_support import wait_for, wall_frames
+from tests.support import shifted_pair
 
 FRAMES = wall_frames()
 
@@ -32,66 +30,6 @@ def median_px(frame):
 def camera():
     with closing(MjpegCamera(FRAMES, fps=60)) as opened:
         yield opened
-
-
-def test_a_video_loses_no_frame_however_slow_its_reader(estimator, tmp_path):
-    with estimator.stream(save_video(tmp_path / "rtsp:%d a.avi", FRAMES, 8)) as stream:
-        time.sleep(0.3)
-        frames = list(stream)
-        assert (stream.status.frames, stream.status.dropped) == (8, 0)
-    assert [read_counter(each.left) for each in frames] == list(range(8))
-    assert [each.timestamp_ns for each in frames] == [index * 10**8 for index in range(8)]
-    assert np.array_equal(frames[1].left[8:], FRAMES[1][8:, :192])
-    assert median_px(frames[0]) == pytest.approx(10, abs=0.3)
-
-
-def test_every_arrangement_of_files_gives_the_same_depth(estimator, tmp_path):
-    left, right = shifted_pair()
-    save(tmp_path / "left/a.png", left), save(tmp_path / "right/a.png", right)
-    arrangements = [
-        ([tmp_path], {}),
-        ([tmp_path / "right", tmp_path / "left"], {"swap": True}),
-        ([save(tmp_path / "tall.png", np.vstack([left, right]))], {"layout": "top-bottom"}),
-    ]
-    for sources, options in arrangements:
-        with estimator.stream(*sources, **options) as stream:
-            (frame,) = stream
-        assert np.array_equal(frame.disparity_px, estimator.estimate(left, right).disparity_px)
-
-
-def test_two_videos_of_different_lengths_are_named(estimator, tmp_path):
-    left, right = ([view] for view in shifted_pair())
-    videos = save_video(tmp_path / "l.avi", left, 3), save_video(tmp_path / "r.avi", right, 2)
-    with estimator.stream(*videos) as stream:
-        assert [median_px(next(stream)) for _ in range(2)] == pytest.approx([10, 10], abs=0.3)
-        with pytest.raises(InputError, match=r"r\.avi ends after 2 frames"):
-            next(stream)
-
-
-def test_all_16_bit_frames_of_a_folder_share_one_scale(estimator, tmp_path):
-    for name, gain in {"1": 1, "2": 16}.items():
-        for side, view in zip(("left", "right"), shifted_pair(), strict=True):
-            save(tmp_path / f"{side}/{name}.png", view.astype(np.uint16) * gain)
-    with estimator.stream(tmp_path) as stream:
-        dark, bright = (each.left.mean() for each in stream)
-    assert bright / dark == pytest.approx(16, rel=0.1)
-
-
-@pytest.mark.parametrize(
-    ("sources", "options", "message"),
-    [
-        (["missing.mp4"], {}, "Cannot find missing.mp4"),
-        ([__file__], {}, "no video"),
-        ([__file__, "0"], {}, "a file and the other a camera"),
-        (["0", "0"], {}, "give it once"),
-        ([__file__], {"layout": "wide"}, "no layout"),
-        ([__file__], {"fps": 0}, "frame rate"),
-        (["0"], {"pixel_format": "MJPG ! x"}, "no pixel format"),
-    ],
-)
-def test_a_source_that_cannot_be_used_is_named(estimator, sources, options, message):
-    with pytest.raises(InputError, match=message):
-        estimator.stream(*sources, **options)
 
 
 def test_a_live_source_drops_old_frames_and_never_queues(estimator, camera):
@@ -139,18 +77,6 @@ def test_two_cameras_give_one_pair(estimator):
     left, right = (MjpegCamera([view], fps=20) for view in shifted_pair())
     with closing(left), closing(right), estimator.stream(left.url, right.url) as stream:
         assert median_px(next(stream)) == pytest.approx(10, abs=0.3)
-
-
-@given(st.floats(-0.016, 0.016), st.integers(0, 2), st.sets(st.integers(4, 19), max_size=3))
-def test_frames_pair_with_their_nearest_in_time(offset_s, late_frames, lost):
-    left = [(n / 30, 0, CameraFrame(n, n / 30, 0)) for n in range(20)]
-    right = [((n + late_frames) / 30, 1, CameraFrame(n, n / 30 + offset_s, 0)) for n in range(20)]
-    pairing = Pairing(None)
-    arrivals = sorted(left + [each for each in right if each[2].image not in lost])
-    pairs = [pair for _, side, frame in arrivals if (pair := pairing.add(side, frame))]
-    skews_s = [abs((right.image - left.image) / 30 + offset_s) for left, right in pairs]
-    assert len(pairs) >= 20 - 4 - len(lost)
-    assert max(skews_s) <= 0.55 / 30 + 1e-9
 
 
 @pytest.mark.parametrize(
@@ -235,28 +161,6 @@ def test_a_usb_camera_is_found_again_under_another_number(estimator, tmp_path, m
         wait_for(lambda: opened[-1] == "video2" and stream.status.healthy)
 
 
-def test_a_view_that_is_frozen_or_black_and_a_stopped_network_are_problems(monkeypatch):
-    clock = iter(np.arange(1, 999, 0.5).tolist())
-    monkeypatch.setattr(health, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
-    watched, rng = health.Health(), np.random.default_rng(0)
-
-    def problems_after(right, *, inferring=True):
-        for _ in range(12):
-            watched.saw(rng.integers(0, 255, (64, 64, 3), np.uint8), right())
-            if inferring:
-                watched.finished(next(clock))
-        return " ".join(watched.status(0, []).problems)
-
-    def noise(top):
-        return lambda: rng.integers(0, top, (64, 64, 3), np.uint8)
-
-    assert not watched.status(0, []).healthy
-    assert "right view is frozen" in problems_after(lambda: FRAMES[0])
-    assert "right view is black" in problems_after(noise(6))
-    assert problems_after(noise(40)) == ""
-    assert "No new depth" in problems_after(noise(40), inferring=False)
-
-
 def test_a_fault_in_the_network_reaches_the_reader_and_closing_stops_the_stream(camera):
     def broken(_):
         raise ModelError("it broke")
@@ -266,3 +170,38 @@ def test_a_fault_in_the_network_reaches_the_reader_and_closing_stops_the_stream(
         with pytest.raises(ModelError, match="it broke"):
             next(stream := estimator.stream(camera.url))
     assert not any(thread.is_alive() for thread in stream._threads)
+
+
+def test_a_truncated_mjpeg_frame_is_dropped(estimator, camera, monkeypatch):
+    encode, turn = cv2.imencode, itertools.count()
+
+    def cut_every_other(*arguments):
+        content = encode(*arguments)[1]
+        return True, content[: len(content) // 2] if next(turn) % 2 else content
+
+    monkeypatch.setattr(cv2, "imencode", cut_every_other)
+    with estimator.stream(camera.url) as stream:
+        for frame in itertools.islice(stream, 10):
+            assert frame.left[-8:].std() > 20
+
+
+def test_a_usb_frame_with_a_grey_remainder_is_dropped(monkeypatch):
+    whole = cv2.imencode(".jpg", FRAMES[0])[1].tobytes()
+    cut = whole[: len(whole) // 2] + whole[-2:]
+    images = (
+        cv2.imdecode(np.frombuffer(each, np.uint8), cv2.IMREAD_COLOR) for each in (cut, whole)
+    )
+    capture = Mock(retrieve=lambda: (True, next(images)), get=lambda _: 0)
+    monkeypatch.setattr(cv2, "VideoCapture", lambda: capture)
+    device = devices.make_device("0", SourceOptions())
+    assert device.read() is None
+    assert device.read().image.shape == FRAMES[0].shape
+
+
+def test_a_camera_whose_size_changes_in_mid_stream_gives_no_more_depth(estimator, camera):
+    with estimator.stream(camera.url) as stream:
+        next(stream)
+        camera.frames = wall_frames(width=256)
+        wait_for(lambda: "512x96 frames, not 384x96" in str(stream.status.problems))
+        while frame := stream.poll():
+            assert median_px(frame) == pytest.approx(10, abs=0.3)

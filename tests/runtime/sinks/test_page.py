@@ -4,6 +4,7 @@ import re
 import shutil
 from contextlib import closing
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -39,10 +40,12 @@ def test_it_shows_depth_and_tells_when_it_is_stale(page, tmp_path):
         with page.expect_download() as download:
             page.get_by_text("Save point cloud").click()
         assert download.value.path().read_bytes().startswith(b"ply")
-        camera.frames, camera.counting = camera.frames[:1], False
-        expect(page.locator("#problems")).to_contain_text("frozen")
-        expect(page.locator("#state")).to_have_text("Stale")
+        left, right = np.hsplit(camera.frames[0], 2)
+        camera.frames = [np.hstack([each, right]) for each in (left, left[::-1])]
+        expect(page.locator("#problems")).to_contain_text("right view is frozen")
+        expect(page.locator("#state")).to_have_text("No depth")
         process.kill()
+        expect(page.locator("#state")).to_have_text("Stale")
         expect(page.locator("#problems")).to_contain_text("does not answer")
     assert not errors
     assert all(each.startswith((url, "data:")) for each in asked)

@@ -1,0 +1,87 @@
+"""Deciding from checks of the views whether a pair has a problem, and what drift to correct."""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from edgestereo.formats.arrays import Image, size_of
+from edgestereo.geometry.alignment import check_views
+from edgestereo.geometry.vertical_alignment import NO_DRIFT, Drift
+
+# In the network's pixels. A rig that has moved further has also turned sideways by an unknown
+# angle, which changes every distance.
+_MAX_OFFSET_PX, _MAX_SIDE_OFFSET_PX = 5, 8
+_MIN_CORRECTED_PX, _MAX_UNCORRECTED_PX = 0.25, 1.5
+_TOO_FAR_DRIFTED = (
+    "The views look unrectified: their rows are too far apart to correct. Give the cameras' "
+    "calibration, or calibrate again."
+)
+_NOT_CORRECTED = (
+    "The rows of the two views do not line up. Calibrate the cameras again, or leave out "
+    "--no-level-rows."
+)
+_CHECK_EVERY_FRAMES, _CHECKS_TO_AGREE, _AGREEMENT_PX = 10, 3, 0.5
+
+
+class Alignment(NamedTuple):
+    problem: str | None = None
+    drift: Drift = NO_DRIFT  # to be corrected
+
+
+def check_alignment(
+    views: tuple[Image, Image], *, correct: bool, corrected: Drift = NO_DRIFT
+) -> Alignment | None:
+    """Check one pair, from which `corrected` is removed already. None if it shows too little."""
+    (problem, residual), size = check_views(*views), size_of(views[0])
+    if problem or residual is None:
+        return Alignment(problem) if problem else None
+    drift = corrected.plus(residual)
+    if abs(drift.offset_px) > _MAX_OFFSET_PX or drift.largest_px(size) > _MAX_SIDE_OFFSET_PX:
+        return Alignment(_TOO_FAR_DRIFTED)
+    if not correct:
+        return Alignment(_NOT_CORRECTED if drift.largest_px(size) > _MAX_UNCORRECTED_PX else None)
+    if residual.largest_px(size) < _MIN_CORRECTED_PX:
+        return Alignment(None, corrected)
+    return Alignment(None, drift if drift.largest_px(size) >= _MIN_CORRECTED_PX else NO_DRIFT)
+
+
+class AlignmentTracker:
+    """Follows a stream's alignment. It counts frames, so a replay gives the same results.
+
+    The first conclusive check counts at once. A later change needs several checks in a row.
+    """
+
+    def __init__(self, *, correct: bool) -> None:
+        self.alignment = Alignment()
+        self._correct, self._settled, self._frames_to_wait = correct, False, 0
+        self._dissent: deque[Alignment] = deque(maxlen=_CHECKS_TO_AGREE)
+
+    def check_if_due(self, views: tuple[Image, Image]) -> None:
+        self._frames_to_wait -= 1
+        if self._dissent or self._frames_to_wait < 0:
+            self.check(views)
+
+    def check(self, views: tuple[Image, Image], *, confirmed: bool = False) -> None:
+        """Check views that have the current correction. `confirmed` is a second sign of change."""
+        found = check_alignment(views, correct=self._correct, corrected=self.alignment.drift)
+        self._frames_to_wait = _CHECK_EVERY_FRAMES - 1
+        if found is None or found == self.alignment:
+            self._dissent.clear()
+        elif confirmed or not self._settled:
+            self._adopt(found)
+        else:
+            self._dissent.append(found)
+            drifts = np.array([each.drift for each in self._dissent])
+            spread = Drift(*np.ptp(drifts, axis=0)).largest_px(size_of(views[0]))
+            if len(drifts) == _CHECKS_TO_AGREE and all(
+                bool(each.problem) == bool(found.problem) for each in self._dissent
+            ):
+                if spread < _AGREEMENT_PX:
+                    self._adopt(Alignment(found.problem, Drift(*np.median(drifts, 0).tolist())))
+                self._dissent.clear()
+        self._settled |= found is not None
+
+    def _adopt(self, alignment: Alignment) -> None:
+        self.alignment = alignment
+        self._dissent.clear()
