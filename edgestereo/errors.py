@@ -1,11 +1,11 @@
-"""The exceptions that a user's mistake can raise. Each message gives the cause and the remedy."""
+"""edgestereo's exceptions. Each message gives the cause and the remedy."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
 class EdgeStereoError(Exception):
-    """Base of every error that is the input's or the environment's fault, not the program's."""
+    """Base class of errors caused by the input or the environment, not by a bug."""
 
 
 class InputError(EdgeStereoError, ValueError):
@@ -30,7 +30,7 @@ class OutputError(EdgeStereoError):
 
 @contextmanager
 def needs_extra(extra: str, job: str) -> Iterator[None]:
-    """Around the imports of an optional part, so that a missing package names its extra."""
+    """Turn a failed import in the block into a BackendError that names the extra to install."""
     try:
         yield
     except ModuleNotFoundError as cause:

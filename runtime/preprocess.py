@@ -49,7 +49,7 @@ class Preparer:
         frame = size_of(views[0])
         rig = rig and rig.for_frame(frame)
         letterbox, seen = self.letterbox(frame, rig), None
-        if rig and rig.optics:
+        if rig and rig.is_raw:
             first, second = (
                 rectifier(rig, side, letterbox.resized)(views[side]) for side in (0, 1)
             )

@@ -1,4 +1,4 @@
-"""Names for the arrays that pass between the parts, and their sizes."""
+"""Type aliases for arrays, and image sizes."""
 
 import re
 from numbers import Integral
@@ -38,7 +38,7 @@ def check_size(size: Size, subject: object) -> Size:
 
 
 def parse_size(given: str | tuple[int, int]) -> Size:
-    """From "WIDTHxHEIGHT" or (width, height)."""
+    """Parse "WIDTHxHEIGHT" or (width, height). Raise InputError if invalid or over the limit."""
     sides: Any = given
     if isinstance(given, str):
         match = re.fullmatch(r"\s*(\d{1,9})\s*[xX\u00d7]\s*(\d{1,9})\s*", given)

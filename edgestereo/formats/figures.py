@@ -1,4 +1,4 @@
-"""Plots, drawn with no window and no global state."""
+"""Matplotlib figures, drawn without a window or pyplot's global state."""
 
 import io
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from edgestereo.errors import needs_extra
 
 @contextmanager
 def drawing(inches: tuple[float, float], file_format: str) -> Iterator[tuple[Any, io.BytesIO]]:
-    """A figure, and the file that holds it once the block has ended."""
+    """Yield a figure and a buffer. The figure is saved into the buffer when the block ends."""
     with needs_extra("plots", "A figure"):
         import matplotlib
         from matplotlib.figure import Figure

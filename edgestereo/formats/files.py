@@ -1,4 +1,4 @@
-"""Reading a user's file, and writing files whole or not at all."""
+"""Size-limited file reads and atomic writes."""
 
 import io
 import os
@@ -14,6 +14,7 @@ _UNFINISHED_SUFFIX = ".unfinished"
 
 
 def read_file(path: Path, limit_mb: int, error: type[EdgeStereoError] = InputError) -> bytes:
+    """Return a file's bytes. Raise `error` if it is unreadable, empty or over the limit."""
     limit = limit_mb * 10**6
     try:
         length = path.stat().st_size
@@ -41,7 +42,7 @@ def decode_text(content: bytes, path: Path, error: type[EdgeStereoError] = Input
 
 
 def write_atomically(contents: Mapping[Path, bytes]) -> None:
-    """No file takes its name until all of them are on the disk."""
+    """Write to temporary files, then rename them once all are on disk. Raise OutputError."""
     staged: dict[Path, Path] = {}
     try:
         for path, content in contents.items():
@@ -67,18 +68,18 @@ def write_atomically(contents: Mapping[Path, bytes]) -> None:
 
 
 def check_writable(path: Path) -> None:
-    """Before a long job, so that a slip in the output's name does not cost its result."""
+    """Raise OutputError if `path` cannot be written. Call it before a long job."""
     target = Path(os.path.realpath(path))
     folder = next(parent for parent in [*target.parents, target] if parent.exists())
     if target.is_dir():
         raise OutputError(f"{path} is a folder. Give the name of a file.")
     if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
         raise OutputError(
-            f"Cannot write {path}, as {folder} is no writable folder. Choose another."
+            f"Cannot write {path}, as {folder} is not a writable folder. Choose another."
         )
 
 
 def remove_unfinished(folder: Path) -> None:
-    """Clear what a killed writer left in a folder that no other process is writing to."""
+    """Delete a killed writer's temporary files. No other process may be writing to `folder`."""
     for unfinished in folder.glob(f".*{_UNFINISHED_SUFFIX}"):
         unfinished.unlink()

@@ -1,4 +1,4 @@
-"""Image files."""
+"""Reading and encoding image files."""
 
 import io
 import warnings
@@ -19,21 +19,21 @@ _MAX_IMAGE_MB = 600
 
 
 def read_image(path: Path) -> Array:
-    """(H, W) grey or (H, W, 3) RGB, uint8 or uint16 as stored, upright, without alpha."""
+    """Read (H, W) grey or (H, W, 3) RGB, uint8 or uint16. Apply EXIF rotation; drop alpha."""
     content = read_file(path, _MAX_IMAGE_MB)
-    _check_whole(content, path)
+    _verify(content, path)
     image = cv2.imdecode(
         np.frombuffer(content, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
     )
     if image is None:
-        raise InputError(f"{path} is damaged, or of a kind that OpenCV lacks. Save it as PNG.")
+        raise InputError(f"{path} is damaged, or OpenCV cannot decode it. Save it as PNG.")
     if image.dtype not in (np.uint8, np.uint16):
         raise InputError(f"{path} holds {image.dtype} pixels. Save it with 8 or 16 bits a channel.")
     return image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
 
 
-def _check_whole(content: bytes, path: Path) -> None:
-    """OpenCV keeps 16-bit colour, but decodes before it tells a size, and pads a cut-off JPEG."""
+def _verify(content: bytes, path: Path) -> None:
+    """Check the size and integrity with Pillow: OpenCV decodes any size, and pads a cut JPEG."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -68,6 +68,6 @@ def read_views(left_path: Path, right_path: Path) -> tuple[Array, Array]:
 
 
 def encode_png(image: Array) -> bytes:
-    """From grey or RGB, uint8 or uint16."""
+    """Encode a grey or RGB image, uint8 or uint16."""
     stored = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
     return cv2.imencode(".png", stored)[1].tobytes()

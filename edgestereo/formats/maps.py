@@ -1,4 +1,4 @@
-"""Files that hold one number a pixel: PFM, NumPy's, and scaled 16-bit PNG."""
+"""Disparity and depth maps as PFM, .npy and scaled 16-bit PNG files."""
 
 import io
 import re
@@ -19,7 +19,7 @@ _PFM_HEADER = re.compile(rb"P([fF])\s+(\d{1,9})\s+(\d{1,9})\s+([-+]?)[\d.][\d.eE
 
 
 def read_pfm(path: Path) -> FloatMap:
-    """The scale's sign is the byte order. Its size is ignored: Middlebury's values are pixels."""
+    """Read a PFM's first channel. Like Middlebury, use the scale only for the byte order."""
     content = read_file(path, _MAX_MAP_MB)
     header = _PFM_HEADER.match(content[:256])
     if header is None:
@@ -44,9 +44,9 @@ def read_npy(path: Path) -> FloatMap:
     except InputError:
         raise
     except (ValueError, MemoryError) as cause:
-        raise InputError(f"{path} is not a whole NumPy array. Save it with np.save.") from cause
+        raise InputError(f"{path} is not a complete NumPy array. Save it with np.save.") from cause
     if values.ndim != 2 or values.dtype.kind not in "fiu":
-        raise InputError(f"{path} holds {values.dtype} {values.shape}. Save one number a pixel.")
+        raise InputError(f"{path} holds {values.dtype} {values.shape}. Save a 2-D numeric array.")
     return values.astype(np.float32)
 
 
@@ -57,7 +57,7 @@ def encode_npy(values: FloatMap) -> bytes:
 
 
 def read_png16(path: Path, steps_per_unit: float) -> FloatMap:
-    """Zero means unknown, and comes back as NaN."""
+    """Read a 16-bit PNG and divide by `steps_per_unit`. Zero means unknown, and becomes NaN."""
     steps = read_image(path)
     if steps.dtype != np.uint16 or steps.ndim != 2:
         raise InputError(f"{path} is not a 16-bit grey PNG. Use the data set's original file.")
@@ -65,13 +65,13 @@ def read_png16(path: Path, steps_per_unit: float) -> FloatMap:
 
 
 def encode_png16(values: FloatMap, steps_per_unit: float) -> bytes:
-    """What is unknown, or too large for 16 bits, is stored as zero; all else as at least one."""
+    """Encode scaled values as at least 1. NaN and values too large for 16 bits become 0."""
     steps = np.rint(values * steps_per_unit)
     return encode_png(np.where(steps <= PNG_MAX_STEPS, np.maximum(steps, 1), 0).astype(np.uint16))
 
 
 def read_disparity(path: Path) -> FloatMap:
-    """By suffix: PFM, NumPy's, or KITTI's PNG. Unknown pixels are not finite."""
+    """Read (H, W) float32 pixels from a .pfm, .npy or KITTI .png. Unknown is NaN or infinite."""
     match path.suffix.lower():
         case ".pfm":
             return read_pfm(path)

@@ -1,4 +1,4 @@
-"""From views in any pixel format to the 8-bit RGB that a network takes."""
+"""Converting views in any pixel format to the networks' 8-bit RGB."""
 
 from collections.abc import Iterable
 
@@ -12,7 +12,7 @@ _SENSOR_BIT_DEPTHS = (8, 10, 12, 14, 16)
 
 
 def guess_bit_depth(views: Iterable[Array]) -> int:
-    """The fewest bits, among sensors' usual ones, that hold every value of the 16-bit views."""
+    """Return the smallest common sensor bit depth that holds every value of the 16-bit views."""
     peak = max((int(view.max()) for view in views if view.dtype.itemsize == 2), default=0)
     return next(bits for bits in _SENSOR_BIT_DEPTHS if peak < 2**bits)
 
@@ -24,7 +24,7 @@ def check_bit_depth(bit_depth: int | None) -> int | None:
 
 
 def to_rgb_pair(left: Array, right: Array, bit_depth: int | None = None) -> tuple[Image, Image]:
-    """Views that are 8-bit RGB already come back as they are, without a copy."""
+    """Convert grey, RGB or RGBA views, uint8 or uint16, to (H, W, 3) uint8, copying if needed."""
     views = [_without_alpha(left, "left"), _without_alpha(right, "right")]
     if size_of(views[0]) != size_of(views[1]):
         raise InputError(

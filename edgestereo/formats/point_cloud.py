@@ -21,9 +21,9 @@ _VERTEX = np.dtype([("position", "V12"), ("colour", "V3"), ("alpha", "u1")])
 
 
 def encode_ply(points_m: Array, colours: Array) -> bytes:
-    """From (N, 3) float32 positions and (N, 3) uint8 RGB."""
+    """Encode (N, 3) float32 positions in metres, with (N, 3) uint8 RGB colours."""
     vertices = np.empty(len(points_m), _VERTEX)
-    # As opaque items, rows are copied whole, several times as fast as number by number.
+    # Copying each row as one opaque item is several times faster than copying its numbers.
     vertices["position"] = np.ascontiguousarray(points_m, "<f4").view("V12")[:, 0]
     vertices["colour"] = np.ascontiguousarray(colours, np.uint8).view("V3")[:, 0]
     vertices["alpha"] = 255

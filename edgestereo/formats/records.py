@@ -1,4 +1,4 @@
-"""The base of everything that is stored as JSON or TOML: frozen, and strict about its keys."""
+"""Validated JSON and TOML records, which are frozen and refuse unknown keys."""
 
 import re
 from collections.abc import Mapping
@@ -20,12 +20,12 @@ AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 
 def plain_key(key: object) -> str:
-    """A key as people mean it, whatever its case and punctuation."""
+    """Return a key in lower case without punctuation, so that different spellings match."""
     return re.sub(r"[\W_]", "", str(key)).lower()
 
 
 def describe_problems(error: ValidationError) -> str:
-    """One line that names the wrong keys."""
+    """Summarise a validation error in one line that names the invalid keys."""
     problems = []
     for problem in error.errors():
         key = ".".join(str(part) for part in problem["loc"])
@@ -37,7 +37,7 @@ def describe_problems(error: ValidationError) -> str:
 
 
 def parse_typed(kind: type[AnyRecord], typed: Mapping[str, Any], subject: str) -> AnyRecord:
-    """Read settings that a user typed."""
+    """Validate settings that a user typed. Raise InputError, naming `subject`."""
     try:
         return kind.model_validate(typed)
     except ValidationError as cause:
@@ -50,7 +50,7 @@ def parse_stored(
     path: Path,
     error: type[EdgeStereoError] = ModelError,
 ) -> AnyRecord:
-    """Read versioned JSON that came from `path`."""
+    """Validate versioned JSON read from `path`. Raise `error` if it is damaged or too new."""
     try:
         if isinstance(stored, Mapping):
             return kind.model_validate(stored)

@@ -1,4 +1,4 @@
-"""TOML files that users write."""
+"""Reading TOML settings files."""
 
 import sys
 from pathlib import Path

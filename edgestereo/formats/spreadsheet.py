@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 Cell = str | float | None
 
 
-def _safe(cell: Cell) -> Cell:
-    """A spreadsheet would run text that starts like a formula."""
+def _escape(cell: Cell) -> Cell:
+    """Round a number, and escape text that a spreadsheet would run as a formula."""
     if isinstance(cell, str):
         return f"'{cell}" if re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
     return cell if cell is None else round(cell, 4)
@@ -18,6 +18,6 @@ def _safe(cell: Cell) -> Cell:
 def encode_csv(headings: Sequence[str], rows: Iterable[Mapping[str, Cell]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_safe, headings))
-    writer.writerows([_safe(row.get(heading)) for heading in headings] for row in rows)
+    writer.writerow(map(_escape, headings))
+    writer.writerows([_escape(row.get(heading)) for heading in headings] for row in rows)
     return text.getvalue()

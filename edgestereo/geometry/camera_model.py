@@ -1,4 +1,4 @@
-"""How one raw camera sees: its lens, and the turn that rectifies it."""
+"""One raw camera's intrinsics, lens distortion and rectifying rotation."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -9,21 +9,24 @@ import numpy as np
 from edgestereo.formats.arrays import Array, Size
 
 Lens = Literal["pinhole", "fisheye"]
-Numbers = tuple[float, ...]
 
 
-def as_numbers(values: Array) -> Numbers:
+def as_tuple(values: Array) -> tuple[float, ...]:
     return tuple(np.asarray(values, float).ravel().tolist())
+
+
+def camera_matrix(fx: float, fy: float, cx: float, cy: float) -> Array:
+    return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], float)
 
 
 @dataclass(frozen=True)
 class CameraModel:
-    """In OpenCV's conventions. Matrices are stored row by row."""
+    """OpenCV's K, D and rectifying R, flattened row by row into tuples so that it is hashable."""
 
-    intrinsics: Numbers
-    distortion: Numbers
+    intrinsics: tuple[float, ...]
+    distortion: tuple[float, ...]
     lens: Lens = "pinhole"
-    rotation: Numbers = (1, 0, 0, 0, 1, 0, 0, 0, 1)
+    rotation: tuple[float, ...] = (1, 0, 0, 0, 1, 0, 0, 0, 1)
 
     @property
     def matrix(self) -> Array:
@@ -34,31 +37,34 @@ class CameraModel:
         return np.array(self.distortion, float)
 
     @property
-    def turn(self) -> Array:
+    def rotation_matrix(self) -> Array:
         return np.array(self.rotation, float).reshape(3, 3)
 
+    def rotated(self, rotation: Array) -> "CameraModel":
+        return replace(self, rotation=as_tuple(rotation))
+
     def scaled(self, scale_x: float, scale_y: float) -> "CameraModel":
-        resize = [[scale_x, 0, (scale_x - 1) / 2], [0, scale_y, (scale_y - 1) / 2], [0, 0, 1]]
-        return replace(self, intrinsics=as_numbers(resize @ self.matrix))
+        resize = camera_matrix(scale_x, scale_y, (scale_x - 1) / 2, (scale_y - 1) / 2)
+        return replace(self, intrinsics=as_tuple(resize @ self.matrix))
 
     def project(self, rays: Array) -> Array:
-        """(N, 3) in the raw camera's frame -> (N, 2) pixels."""
+        """Project (N, 3) points in the raw camera's frame to (N, 2) raw pixels."""
         project = cv2.fisheye.projectPoints if self.lens == "fisheye" else cv2.projectPoints
-        still = np.zeros((3, 1))
-        points = project(rays[None].copy(), still, still, self.matrix, self.coefficients)
+        zero = np.zeros((3, 1))
+        points = project(rays[None].copy(), zero, zero, self.matrix, self.coefficients)
         return points[0].reshape(-1, 2)
 
     def unproject(self, points_px: Array) -> Array:
-        """(N, 2) pixels -> (N, 2) on the plane z = 1 of the rectified frame."""
+        """Map (N, 2) raw pixels to (N, 2) points on the plane z = 1 of the rectified camera."""
         undistort = cv2.fisheye.undistortPoints if self.lens == "fisheye" else cv2.undistortPoints
         points = points_px.reshape(-1, 1, 2).astype(float)
-        found = undistort(points, self.matrix, self.coefficients, R=self.turn)
-        return found.reshape(-1, 2)
+        rays = undistort(points, self.matrix, self.coefficients, R=self.rotation_matrix)
+        return rays.reshape(-1, 2)
 
     def source_maps(self, rectified: Array, size: Size) -> tuple[Array, Array]:
-        """The raw x and y of each pixel of a camera whose matrix is `rectified`."""
+        """Return the `cv2.remap` maps: raw x and y of each pixel of the `rectified` matrix."""
         module = cv2.fisheye if self.lens == "fisheye" else cv2
         x_px, y_px = module.initUndistortRectifyMap(
-            self.matrix, self.coefficients, self.turn, rectified, size, cv2.CV_32FC1
+            self.matrix, self.coefficients, self.rotation_matrix, rectified, size, cv2.CV_32FC1
         )
         return x_px, y_px

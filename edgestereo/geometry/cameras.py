@@ -1,4 +1,4 @@
-"""From calibrated cameras, as any format gives them, to a checked rig."""
+"""Building a validated rig from calibrated cameras, whichever format they came from."""
 
 import math
 import re
@@ -10,124 +10,122 @@ import numpy as np
 
 from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array, Size
-from edgestereo.geometry.camera_model import CameraModel, as_numbers
+from edgestereo.geometry.camera_model import CameraModel, as_tuple, camera_matrix
 from edgestereo.geometry.rig import Rig
 
 Cameras = str | Sequence[int | str]
 _FAILED = (
     "The calibration failed: {}. Calibrate again, with the board tilted and all over the frame."
 )
-_MAX_TURN_DEGREES = 40
-# A lens's polynomial must hold at least this far towards the corners.
-_SOUND_RADIUS_SHARE = 0.7
+_MAX_ROTATION_DEGREES = 40
+# The distortion polynomial must be monotonic at least this far towards the corners.
+_MIN_VALID_RADIUS_SHARE = 0.7
 
 
 @dataclass(frozen=True, eq=False)
 class Camera:
-    optics: CameraModel
+    model: CameraModel
     pose: Array = field(default_factory=lambda: np.eye(4))  # from a shared frame to this camera's
     size: Size | None = None
-    # Where the file chose the rectification: its camera matrix, and `optics.rotation`.
-    rectified: Array | None = None
+    rectified_matrix: Array | None = None  # the file's own, which goes with `model.rotation`
 
 
-def pose_of(rotation: Array, translation: Array) -> Array:
-    """From a matrix or a rotation vector."""
+def make_pose(rotation: Array, translation: Array) -> Array:
+    """Return the 4x4 pose of a rotation matrix or vector, and a translation."""
     pose = np.eye(4)
     pose[:3, :3] = rotation.reshape(3, 3) if rotation.size == 9 else cv2.Rodrigues(rotation)[0]
     pose[:3, 3] = translation.ravel()
-    return checked_pose(pose)
+    return check_pose(pose)
 
 
-def checked_pose(pose: Array) -> Array:
+def check_pose(pose: Array) -> Array:
     rotation = pose[:3, :3]
     is_rotation = np.allclose(rotation @ rotation.T, np.eye(3), atol=5e-3)
     if not is_rotation or np.linalg.det(rotation) < 0 or not np.allclose(pose[3], [0, 0, 0, 1]):
-        raise CalibrationError("One of its rotations is no rotation matrix. Copy the file again.")
+        raise CalibrationError("One of its rotation matrices is not valid. Copy the file again.")
     return pose
 
 
-def projected_camera(optics: CameraModel, projection: Array, size: Size | None) -> Camera:
-    """From a rectifying rotation and a projection matrix, which holds the baseline."""
+def camera_from_projection(model: CameraModel, projection: Array, size: Size | None) -> Camera:
+    """Return the camera of a rectified projection matrix, whose last column gives its pose."""
     matrix = projection.reshape(3, 4)[:, :3]
     if min(matrix[0, 0], matrix[1, 1]) <= 0:
         raise CalibrationError(_FAILED.format(f"its rectified focal length is {matrix[0, 0]:g} px"))
     shift = projection.reshape(3, 4)[:, 3] / [matrix[0, 0], matrix[1, 1], 1]
-    return Camera(optics, pose_of(optics.turn.T, optics.turn.T @ shift), size, matrix)
+    unrectify = model.rotation_matrix.T
+    return Camera(model, make_pose(unrectify, unrectify @ shift), size, matrix)
 
 
-def parse_cameras(cameras: Cameras) -> tuple[int, int]:
-    text = cameras if isinstance(cameras, str) else ",".join(map(str, cameras))
+def rectified_camera(projection: Array, size: Size | None) -> Camera:
+    """Return the camera of views that are rectified already."""
+    model = CameraModel(as_tuple(projection.reshape(3, 4)[:, :3]), (0,) * 5)
+    return camera_from_projection(model, projection, size)
+
+
+def pick_pair(available: Sequence[int], cameras: Cameras | None) -> tuple[int, int]:
+    """Return the left and right camera numbers that the user chose, or the only two."""
+    listed = ", ".join(map(str, available))
+    if len(available) < 2:
+        raise CalibrationError("It describes one camera, not two. Give the other one's file too.")
+    if cameras is None and len(available) > 2:
+        raise CalibrationError(f"It describes cameras {listed}. Pick two, as in --cameras 0,1.")
+    chosen = available if cameras is None else cameras
+    text = chosen if isinstance(chosen, str) else ",".join(map(str, chosen))
     numbers = re.findall(r"\d{1,3}", text)
     if len(numbers) != 2:
         raise CalibrationError(f"{cameras!r} is not a pair of cameras. Give two numbers, like 2,3.")
-    return int(numbers[0]), int(numbers[1])
-
-
-def pick_pair(
-    numbers: Sequence[int], cameras: Cameras | None, usual: tuple[int, int] | None = None
-) -> tuple[int, int]:
-    listed = ", ".join(map(str, numbers))
-    if len(numbers) < 2:
-        raise CalibrationError("It describes one camera, not two. Give the other one's file too.")
-    if cameras is None and usual is None and len(numbers) > 2:
-        raise CalibrationError(f"It describes cameras {listed}. Pick two, as in --cameras 0,1.")
-    left, right = parse_cameras(cameras) if cameras is not None else usual or numbers[:2]
-    if left == right or not {left, right} <= set(numbers):
+    left, right = map(int, numbers)
+    if left == right or not {left, right} <= set(available):
         raise CalibrationError(f"It has no pair {left},{right}. Choose two of cameras {listed}.")
     return left, right
 
 
-def rig_from_cameras(
-    found: Mapping[int, Camera],
-    cameras: Cameras | None = None,
-    usual: tuple[int, int] | None = None,
-) -> Rig:
-    """Its baseline is in the unit of the poses."""
-    numbers = pick_pair(list(found), cameras, usual)
+def rig_from_cameras(found: Mapping[int, Camera], cameras: Cameras | None = None) -> Rig:
+    """Return the rig of two numbered cameras, in their poses' unit. Raise CalibrationError."""
+    numbers = pick_pair(list(found), cameras)
     left, right = (found[number] for number in numbers)
     if left.size != right.size:
         raise CalibrationError(
             f"Its cameras have frames of {left.size} and {right.size}. Use two of one size."
         )
     for camera in (left, right):
-        _check_lens(camera)
+        _check_intrinsics(camera)
     relative = right.pose @ np.linalg.inv(left.pose)
     rotation, translation = relative[:3, :3].copy(), relative[:3, 3].copy()
-    _check_placement(rotation, translation, numbers)
-    if left.rectified is None or right.rectified is None:
-        left, right = _rectified(left, right, rotation, translation)
+    _check_extrinsics(rotation, translation, numbers)
+    if left.rectified_matrix is None or right.rectified_matrix is None:
+        left, right = _stereo_rectify(left, right, rotation, translation)
     return _rig(left, right, float(np.linalg.norm(translation)))
 
 
-def _check_lens(camera: Camera) -> None:
-    (fx, _, cx), (_, fy, cy), last_row = camera.optics.matrix
+def _check_intrinsics(camera: Camera) -> None:
+    (fx, _, cx), (_, fy, cy), last_row = camera.model.matrix
     if not np.allclose(last_row, [0, 0, 1]):
         raise CalibrationError(
             "A camera matrix does not end in 0 0 1. If it is from MATLAB, transpose it."
         )
     if min(fx, fy, cx, cy) <= 0:
         raise CalibrationError(_FAILED.format("a focal length or a centre is not positive"))
-    reach = _SOUND_RADIUS_SHARE * math.hypot(cx / fx, cy / fy)
+    radius = _MIN_VALID_RADIUS_SHARE * math.hypot(cx / fx, cy / fy)
     angles = np.linspace(
-        0, min(reach, 1.2) if camera.optics.lens == "fisheye" else math.atan(reach)
+        0, min(radius, 1.2) if camera.model.lens == "fisheye" else math.atan(radius)
     )
     rays = np.stack([np.tan(angles), 0 * angles, 1 + 0 * angles], 1)
-    if not (np.diff(camera.optics.project(rays)[:, 0]) > 0).all():
+    if not (np.diff(camera.model.project(rays)[:, 0]) > 0).all():
         raise CalibrationError(_FAILED.format("its distortion folds the picture over itself"))
 
 
-def _check_placement(rotation: Array, translation: Array, numbers: tuple[int, int]) -> None:
+def _check_extrinsics(rotation: Array, translation: Array, numbers: tuple[int, int]) -> None:
     x, y, z = np.abs(translation)
     if max(x, y, z) < 1e-9:
         raise CalibrationError(
             "Its baseline is 0, as when each camera was calibrated alone. Calibrate them as a pair."
         )
-    turn_degrees = math.degrees(np.linalg.norm(cv2.Rodrigues(rotation)[0]))
+    degrees = math.degrees(np.linalg.norm(cv2.Rodrigues(rotation)[0]))
     if z > max(x, y):
         raise CalibrationError(_FAILED.format("it puts one camera in front of the other"))
-    if turn_degrees > _MAX_TURN_DEGREES:
-        raise CalibrationError(_FAILED.format(f"its cameras are turned {turn_degrees:.0f}° apart"))
+    if degrees > _MAX_ROTATION_DEGREES:
+        raise CalibrationError(_FAILED.format(f"its cameras are turned {degrees:.0f}° apart"))
     if y > x:
         raise CalibrationError(
             "Its cameras are one above the other. Turn both views a quarter turn, so that they "
@@ -140,38 +138,38 @@ def _check_placement(rotation: Array, translation: Array, numbers: tuple[int, in
         )
 
 
-def _rectified(
+def _stereo_rectify(
     left: Camera, right: Camera, rotation: Array, translation: Array
 ) -> tuple[Camera, Camera]:
-    """The raw focal length keeps the centre's detail, and needs no frame size."""
-    plain = np.eye(3), np.zeros(5)
-    turns = cv2.stereoRectify(*plain, *plain, (2, 2), rotation, translation[:, None])[:2]
-    matrices = np.array([left.optics.matrix, right.optics.matrix])
+    """Rectify at the mean raw focal length, which keeps the centre's detail and needs no size."""
+    ideal = np.eye(3), np.zeros(5)
+    rotations = cv2.stereoRectify(*ideal, *ideal, (2, 2), rotation, translation[:, None])[:2]
+    matrices = np.array([left.model.matrix, right.model.matrix])
     focal_px = matrices[:, [0, 1], [0, 1]].mean()
-    moved = np.mean([turn[:2, 2] / turn[2, 2] for turn in turns], axis=0)
-    x_px, y_px = matrices[:, :2, 2].mean(0) - focal_px * moved
-    matrix = np.array([[focal_px, 0, x_px], [0, focal_px, y_px], [0, 0, 1]])
+    axis_shift = np.mean([each[:2, 2] / each[2, 2] for each in rotations], axis=0)
+    x_px, y_px = matrices[:, :2, 2].mean(0) - focal_px * axis_shift
+    matrix = camera_matrix(focal_px, focal_px, x_px, y_px)
     first, second = (
-        replace(camera, optics=replace(camera.optics, rotation=as_numbers(turn)), rectified=matrix)
-        for camera, turn in zip((left, right), turns, strict=True)
+        replace(camera, model=camera.model.rotated(each), rectified_matrix=matrix)
+        for camera, each in zip((left, right), rotations, strict=True)
     )
     return first, second
 
 
 def _rig(left: Camera, right: Camera, baseline: float) -> Rig:
-    matrix, other = left.rectified, right.rectified
+    matrix, other = left.rectified_matrix, right.rectified_matrix
     assert matrix is not None
     assert other is not None
     if not np.allclose(matrix[[0, 1, 1], [0, 1, 2]], other[[0, 1, 1], [0, 1, 2]], rtol=1e-3):
         raise CalibrationError(
-            "Its two projection matrices differ in focal length or centre row, which is no "
+            "Its two projection matrices differ in focal length or centre row, so they are not a "
             "rectified pair. Use the files of one stereo calibration."
         )
     unchanged = all(
-        not any(each.optics.distortion)
-        and each.optics.lens == "pinhole"
-        and np.allclose(each.optics.turn, np.eye(3))
-        and np.allclose(each.optics.matrix, rectified)
+        not any(each.model.distortion)
+        and each.model.lens == "pinhole"
+        and np.allclose(each.model.rotation_matrix, np.eye(3))
+        and np.allclose(each.model.matrix, rectified)
         for each, rectified in ((left, matrix), (right, other))
     )
     return Rig(
@@ -181,5 +179,5 @@ def _rig(left: Camera, right: Camera, baseline: float) -> Rig:
         doffs_px=float(other[0, 2] - matrix[0, 2]),
         centre_px=(float(matrix[0, 2]), float(matrix[1, 2])),
         size=left.size,
-        optics=None if unchanged else (left.optics, right.optics),
+        camera_models=None if unchanged else (left.model, right.model),
     )

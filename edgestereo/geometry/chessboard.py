@@ -10,9 +10,9 @@ from edgestereo.formats.arrays import Array, Image, Size, size_of
 from edgestereo.formats.pixels import to_grey
 
 _SEARCH_WIDTH_PX = 960
-_FIND = cv2.CALIB_CB_ADAPTIVE_THRESH | cv2.CALIB_CB_NORMALIZE_IMAGE | cv2.CALIB_CB_FAST_CHECK
-_REFINE_UNTIL = (cv2.TERM_CRITERIA_EPS | cv2.TERM_CRITERIA_COUNT, 40, 0.005)
-_SIDES = (3, 100)
+_FLAGS = cv2.CALIB_CB_ADAPTIVE_THRESH | cv2.CALIB_CB_NORMALIZE_IMAGE | cv2.CALIB_CB_FAST_CHECK
+_CRITERIA = (cv2.TERM_CRITERIA_EPS | cv2.TERM_CRITERIA_COUNT, 40, 0.005)
+_MIN_SIDE, _MAX_SIDE = 3, 100
 
 
 class BoardViews(NamedTuple):
@@ -21,9 +21,9 @@ class BoardViews(NamedTuple):
 
 
 def check_board(board: Size) -> Size:
-    if min(board) < _SIDES[0] or max(board) > _SIDES[1]:
+    if min(board) < _MIN_SIDE or max(board) > _MAX_SIDE:
         raise InputError(
-            f"The board is {board}. Count its inner corners: {_SIDES[0]} to {_SIDES[1]} a side."
+            f"The board is {board}. Count its inner corners: {_MIN_SIDE} to {_MAX_SIDE} a side."
         )
     return board
 
@@ -33,7 +33,7 @@ def board_points(board: Size, square_m: float) -> Array:
     return np.stack([columns, rows, 0 * rows], 1, dtype=np.float32) * np.float32(square_m)
 
 
-def corner_spacing_px(corners: Array, board: Size) -> float:
+def _corner_spacing_px(corners: Array, board: Size) -> float:
     grid = corners.reshape(board.height, board.width, 2)
     return min(float(np.linalg.norm(np.diff(grid, axis=axis), axis=2).min()) for axis in (0, 1))
 
@@ -44,28 +44,29 @@ def find_corners(view: Image, board: Size) -> Array | None:
         return None
     scale = min(1, _SEARCH_WIDTH_PX / size.width)
     small = cv2.resize(grey, None, None, scale, scale, cv2.INTER_AREA)
-    found, corners = cv2.findChessboardCorners(small, board, flags=_FIND)
+    found, corners = cv2.findChessboardCorners(small, board, flags=_FLAGS)
     if not found:
         return None
     corners = (corners.reshape(-1, 2) + 0.5) / scale - 0.5
-    radius = int(np.clip(corner_spacing_px(corners, board) / 3, 2, 11 / scale))
-    return cv2.cornerSubPix(grey, corners, (radius, radius), (-1, -1), _REFINE_UNTIL).reshape(-1, 2)
+    radius = int(np.clip(_corner_spacing_px(corners, board) / 3, 2, 11 / scale))
+    return cv2.cornerSubPix(grey, corners, (radius, radius), (-1, -1), _CRITERIA).reshape(-1, 2)
 
 
 def find_board(left: Image, right: Image, board: Size) -> BoardViews | None:
+    """Return both views' corners in matching order, or None unless both show the whole board."""
     first = find_corners(left, board)
     second = None if first is None else find_corners(right, board)
     if first is None or second is None:
         return None
     # The detector may start from another corner in each view.
     grid = second.reshape(board.height, board.width, 2)
-    turns = range(0, 4, 1 if board.width == board.height else 2)
-    orders = (np.rot90(grid, turn).reshape(-1, 2) for turn in turns)
+    rotations = range(0, 4, 1 if board.width == board.height else 2)
+    orders = (np.rot90(grid, each).reshape(-1, 2) for each in rotations)
     return BoardViews(first, min(orders, key=lambda each: (each - first).var(0).sum()).copy())
 
 
 def edge_width_px(view: Image, corners: Array, board: Size) -> float:
-    """How far an edge takes to go from black to white, which blur and motion widen."""
+    """Return the width of the squares' black-to-white edges, which measures blur."""
     grey, points = to_grey(view), corners.reshape(-1, 1, 2)
     found = (
         cv2.estimateChessboardSharpness(grey, board, points, vertical=v) for v in (False, True)

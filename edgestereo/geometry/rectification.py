@@ -13,14 +13,14 @@ class Rectifier:
     """One view of a rig that fits its frames, rectified and shrunk to `size` in one pass."""
 
     def __init__(self, rig: Rig, side: int, size: Size) -> None:
-        assert rig.optics is not None, "a rectified rig needs no maps"
+        assert rig.camera_models is not None, "a rectified rig needs no maps"
         assert rig.size is not None, "the rig comes from `for_frame`"
         # Interpolation reads two pixels a side, so a stronger shrink would alias without this.
         step = max(1, rig.size.width // size.width)
         self._source = Size(rig.size.width // step, rig.size.height // step)
-        optics = rig.resized(self._source).optics
-        assert optics is not None
-        x_px, y_px = optics[side].source_maps(rig.resized(size).matrix(side), size)
+        models = rig.resized(self._source).camera_models
+        assert models is not None
+        x_px, y_px = models[side].source_maps(rig.resized(size).matrix(side), size)
         self._maps = cv2.convertMaps(x_px, y_px, cv2.CV_16SC2)
         self.seen = _inside(x_px, self._source.width, 1) & _inside(y_px, self._source.height, 0)
 

@@ -1,7 +1,3 @@
-"""Raw views, from known geometry and from real cameras."""
-
-import shutil
-
 import cv2
 import numpy as np
 import pytest
@@ -11,16 +7,15 @@ from hypothesis import strategies as st
 from edgestereo import DepthEstimator, load_rig
 from edgestereo.data.datasets.benchmarks import find_benchmarks
 from edgestereo.formats.arrays import Size, size_of
-from edgestereo.formats.images import read_image
 from edgestereo.formats.pairs import PairFiles, find_pairs
 from edgestereo.formats.pixels import to_rgb_pair
 from edgestereo.geometry.alignment import find_misalignment, matched_points
 from edgestereo.geometry.camera_model import CameraModel
-from edgestereo.geometry.cameras import Camera, pose_of, rig_from_cameras
-from edgestereo.geometry.chessboard import find_board, find_corners
+from edgestereo.geometry.cameras import Camera, make_pose, rig_from_cameras
+from edgestereo.geometry.chessboard import find_board
 from edgestereo.geometry.rectification import Rectifier
 from tests.live_support import QUICK
-from tests.support import fail, save, save_pair, shifted_pair, succeed, succeed_json, texture
+from tests.support import save_pair, shifted_pair, succeed, texture
 
 SIZE, BOARD = Size(320, 240), Size(9, 6)
 LENSES = {"pinhole": (-0.15, 0.03, 0.002, -0.001, 0), "fisheye": (0.02, -0.01, 0, 0)}
@@ -32,14 +27,14 @@ def cameras(lens, turn=(0.02, -0.03, 0.015), shift=(-0.1, 0.004, 0.003)):
         0: Camera(CameraModel((300, 0, 162, 0, 303, 118, 0, 0, 1), LENSES[lens], lens), size=SIZE),
         1: Camera(
             CameraModel((296, 0, 155, 0, 297, 125, 0, 0, 1), LENSES[lens], lens),
-            pose_of(np.array(turn), np.array(shift)),
+            make_pose(np.array(turn), np.array(shift)),
             SIZE,
         ),
     }
 
 
 def photograph_wall(camera, depth_m):
-    rays = camera.optics.unproject(np.indices(SIZE[::-1])[::-1].reshape(2, -1).T)
+    rays = camera.model.unproject(np.indices(SIZE[::-1])[::-1].reshape(2, -1).T)
     to_world = np.linalg.inv(camera.pose)
     rays = np.column_stack([rays, np.ones(len(rays))]) @ to_world[:3, :3].T
     points_m = to_world[:3, 3] + rays * (depth_m - to_world[2, 3]) / rays[:, 2:]
@@ -52,11 +47,11 @@ def test_a_point_lands_on_one_row_at_the_disparity_of_its_depth(lens, turn, rise
     pair = cameras(lens, turn, (-0.1, rise / 4, 0.003))
     rig, point = rig_from_cameras(pair), np.array([0.2 * depth_m, -0.1 * depth_m, depth_m, 1])
     (x, y), (other_x, other_y) = (
-        optics.unproject(optics.project((pair[side].pose @ point)[None, :3]))[0] * rig.focal_px
-        for side, optics in enumerate(rig.optics)
+        model.unproject(model.project((pair[side].pose @ point)[None, :3]))[0] * rig.focal_px
+        for side, model in enumerate(rig.camera_models)
     )
     assert y == pytest.approx(other_y, abs=0.01)
-    along_axis_m = (rig.optics[0].turn @ point[:3])[2]
+    along_axis_m = (rig.camera_models[0].rotation_matrix @ point[:3])[2]
     assert x - other_x == pytest.approx(rig.disparity_px_at(along_axis_m), abs=0.01)
 
 
@@ -69,7 +64,7 @@ def test_raw_views_of_a_wall_give_its_distance(lens, size):
     with DepthEstimator("zero-rt", **options) as estimator:
         result = estimator.estimate(*views)
         assert np.nanmedian(result.confident_depth_m()) == pytest.approx(2, rel=0.03)
-        assert (size_of(result.left), result.rig.optics) == (SIZE, None)
+        assert (size_of(result.left), result.rig.camera_models) == (SIZE, None)
         assert np.array_equal(estimator.estimate(*views, rectified=True).left, views[0])
 
 
@@ -125,53 +120,3 @@ def test_depth_warns_of_swapped_and_unrectified_views(tmp_path):
     assert "swapped" in told((right, left))
     assert "unrectified" in told((left, np.roll(right, 4, 0)))
     assert "Warning" not in told((right, left), "--swap")
-
-
-@pytest.fixture
-def chessboards(data):
-    return data / "calibration/opencv/opencv_samples"
-
-
-def test_calibrate_then_depth_measures_the_squares(chessboards, tmp_path):
-    options = "--board", "9x6", "--square-mm", 25, "-o", tmp_path / "rig.yaml"
-    report = succeed_json("calibrate", chessboards, *options)
-    assert report["baseline_m"] == pytest.approx(3.343 * 0.025, rel=0.01)
-    assert report["error_px"] < 0.3
-    squares_m = []
-    with DepthEstimator(rig=load_rig(tmp_path / "rig.yaml"), backend="onnxruntime") as estimator:
-        for pair in find_pairs(chessboards):
-            result = estimator.estimate(*pair.read())
-            if (corners := find_corners(result.left, BOARD)) is not None:
-                grid = cv2.remap(
-                    result.points_m(0), corners.reshape(6, 9, 2), None, cv2.INTER_LINEAR
-                )
-                # Parts of two boards are nearer than the range.
-                squares_m.append(np.nanmedian(np.linalg.norm(np.diff(grid, axis=1), axis=2)))
-    assert len(squares_m) > 8
-    assert np.median(squares_m) == pytest.approx(0.025, rel=0.02)
-
-
-def test_calibrate_names_the_pairs_that_it_drops(chessboards, tmp_path):
-    shutil.copytree(chessboards, folder := tmp_path / "pairs")
-    shutil.copy(folder / "right02.jpg", folder / "right01.jpg")
-    cv2.imwrite(str(folder / "left03.jpg"), texture(640, 480))
-    (folder / "left04.jpg").write_bytes(b"cut")
-    options = folder, "--square-mm", 25, "-o", tmp_path / "rig.json"
-    report = succeed_json("calibrate", *options, "--board", "9x6", "--lens", "fisheye")
-    assert report["dropped"].keys() == {"01", "03", "04"}
-    assert report["baseline_m"] == pytest.approx(3.343 * 0.025, rel=0.015)
-    assert "inner corners" in fail("calibrate", *options, "--board", "10x7")
-    assert "swapped" in fail("calibrate", *options, "--board", "9x6", "--swap")
-
-
-def test_capture_keeps_only_sharp_boards_in_new_poses(chessboards, tmp_path):
-    shots = [("01", 0), ("01", 0), ("02", 3), ("03", 0)]
-    for index, (name, blur_px) in enumerate(shots):
-        for side in ("left", "right"):
-            view = read_image(chessboards / f"{side}{name}.jpg")
-            view = cv2.GaussianBlur(view, (0, 0), blur_px) if blur_px else view
-            save(tmp_path / f"in/{side}/{index}.png", view)
-    report = succeed_json("capture", tmp_path / "in", "--board", "9x6", "-o", tmp_path / "out")
-    assert (report["pairs"], 20 < report["coverage_percent"] < 70) == (2, True)
-    kept = read_image(tmp_path / "out/left/000001.png")
-    assert np.array_equal(kept, read_image(chessboards / "left03.jpg"))

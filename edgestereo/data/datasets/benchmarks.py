@@ -14,7 +14,7 @@ from edgestereo.formats.images import read_image
 from edgestereo.formats.maps import read_disparity
 from edgestereo.formats.pairs import list_folder
 from edgestereo.formats.pixels import to_grey
-from edgestereo.geometry.calibration.entries import Entries
+from edgestereo.geometry.calibration.key_value import KeyValueText
 from edgestereo.geometry.calibration.loading import MAX_CALIBRATION_MB
 
 _SEARCH_DEPTH = 4
@@ -139,7 +139,8 @@ def _truth_of(scene: Path) -> Path | None:
 
 def _protocol_of(scene: Path, truth: Path) -> tuple[Protocol, int]:
     calibration = scene / "calib.txt"
-    entries = Entries(read_text(calibration, MAX_CALIBRATION_MB) if calibration.exists() else "")
+    text = read_text(calibration, MAX_CALIBRATION_MB) if calibration.exists() else ""
+    entries = KeyValueText(text)
     try:
         levels, width = (entries.number(key) if key in entries else 0 for key in ("ndisp", "width"))
     except InputError as cause:

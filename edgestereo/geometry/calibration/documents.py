@@ -1,4 +1,4 @@
-"""YAML, JSON, XML and npz files as plain nested data, and the numbers inside them."""
+"""Parsing YAML, JSON, XML and npz files into nested data, and reading numbers from it."""
 
 import io
 import json
@@ -6,6 +6,7 @@ import math
 import re
 import zipfile
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 from xml.etree import ElementTree
@@ -16,13 +17,13 @@ import yaml
 from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array, Size
 from edgestereo.formats.records import plain_key
-from edgestereo.geometry.calibration.entries import frame_size
-from edgestereo.geometry.camera_model import CameraModel, Lens, as_numbers
+from edgestereo.geometry.camera_model import CameraModel, Lens, as_tuple
 
 # Rectification maps may be stored beside the matrices, and are not read.
 _MAX_NPZ_ENTRY_BYTES = 10_000
 _MAX_DEPTH = 4
 DISTORTION_COUNTS = (4, 5, 8, 12, 14)
+_SIZE = ("resolution", "image_size", "img_size", "frame_size", "size")
 _LENSES: dict[str, Lens] = {
     **dict.fromkeys(("pinhole", "plumbbob", "rationalpolynomial", "none"), "pinhole"),
     **dict.fromkeys(("radtan", "radialtangential"), "pinhole"),
@@ -31,7 +32,7 @@ _LENSES: dict[str, Lens] = {
 
 
 class Document:
-    """Keys match whatever their case and punctuation."""
+    """A parsed mapping, whose keys match regardless of case and punctuation."""
 
     def __init__(self, content: object) -> None:
         items = content.items() if isinstance(content, Mapping) else ()
@@ -44,7 +45,7 @@ class Document:
         return self.get(*keys) is not None
 
     def numbers(self, keys: str | tuple[str, ...], *counts: int) -> Array:
-        """Under the first of the keys that is there."""
+        """Return the first present key's numbers, flattened. Their count must be in `counts`."""
         keys = (keys,) if isinstance(keys, str) else keys
         if not self.has(*keys):
             raise CalibrationError(f"It has no {keys[0]}. Give the file that holds it too.")
@@ -60,15 +61,25 @@ class Document:
             )
         return np.array(found)
 
-    def number(self, *keys: str) -> float:
-        return float(self.numbers(keys, 1)[0])
+    def number(self, *keys: str, default: float | None = None) -> float:
+        return float(self.numbers(keys, 1)[0]) if default is None or self.has(*keys) else default
+
+    def distortion(self, *keys: str) -> Array:
+        """Return the distortion coefficients, which are zeros if the key is absent or empty."""
+        return self.numbers(keys, *DISTORTION_COUNTS) if self.get(*keys) else np.zeros(5)
 
     def size(self) -> Size | None:
-        if self.has(*(both := ("resolution", "image_size", "img_size", "frame_size", "size"))):
-            return frame_size(*self.numbers(both, 2))
+        if self.has(*_SIZE):
+            return frame_size(*self.numbers(_SIZE, 2))
         if self.has("image_width", "width"):
             return frame_size(*(self.number(f"image_{key}", key) for key in ("width", "height")))
         return None
+
+
+def frame_size(width: float, height: float) -> Size:
+    if width % 1 or height % 1:
+        raise CalibrationError(f"The frame size is {width:g}x{height:g}. Give whole pixels.")
+    return Size(int(width), int(height))
 
 
 def _leaves(value: Any, depth: int = 0) -> Iterator[Any]:
@@ -83,7 +94,7 @@ def _leaves(value: Any, depth: int = 0) -> Iterator[Any]:
         yield value
 
 
-def lens_named(name: object) -> Lens:
+def parse_lens(name: object) -> Lens:
     if plain_key(name) not in _LENSES:
         raise CalibrationError(
             f"Its lens model is {str(name)[:40]!r}. Calibrate with a pinhole (radial-tangential) "
@@ -96,15 +107,11 @@ def make_camera_model(matrix: Array, distortion: Array, lens: Lens) -> CameraMod
     if lens == "fisheye" and distortion[4:].any():
         raise CalibrationError("A fisheye lens has four coefficients, and this has more. Check it.")
     kept = distortion[:4] if lens == "fisheye" else distortion
-    return CameraModel(as_numbers(matrix), as_numbers(kept), lens)
-
-
-def camera_matrix(fx: float, fy: float, cx: float, cy: float) -> Array:
-    return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+    return CameraModel(as_tuple(matrix), as_tuple(kept), lens)
 
 
 class _Loader(yaml.BaseLoader):
-    """It builds only text, lists and mappings, whatever the tags."""
+    """Builds only strings, lists and mappings, whatever the tags, and refuses repeated keys."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()
@@ -133,7 +140,7 @@ def parse_text(text: str) -> Document:
         if isinstance(cause, yaml.MarkedYAMLError) and cause.problem_mark:
             reason = f"{cause.problem}, at line {cause.problem_mark.line + 1}"
         raise CalibrationError(
-            f"It is damaged, or in no format that is known ({' '.join(reason.split())[:200]}). "
+            f"It is damaged, or in an unknown format ({' '.join(reason.split())[:200]}). "
             "Correct it, or copy the file again."
         ) from cause
 
@@ -143,21 +150,15 @@ def _from_xml(element: ElementTree.Element) -> Any:
 
 
 def parse_npz(content: bytes) -> Document:
+    values = {}
     try:
         with np.load(io.BytesIO(content)) as archive:
-            values = {}
             for entry in archive.zip.infolist():
-                if entry.file_size <= _MAX_NPZ_ENTRY_BYTES:
-                    name = entry.filename.removesuffix(".npy")
-                    values[name] = _small_array(archive, name)
+                # NumPy refuses pickled objects, which are then skipped.
+                with suppress(ValueError, MemoryError):
+                    if entry.file_size <= _MAX_NPZ_ENTRY_BYTES:
+                        name = entry.filename.removesuffix(".npy")
+                        values[name] = np.asarray(archive[name]).tolist()
     except (zipfile.BadZipFile, OSError, EOFError) as cause:
-        raise CalibrationError("It is not a whole npz file. Copy it again.") from cause
+        raise CalibrationError("It is not a complete npz file. Copy it again.") from cause
     return Document(values)
-
-
-def _small_array(archive: Any, name: str) -> Any:
-    """None for pickled objects, which are never loaded."""
-    try:
-        return np.asarray(archive[name]).tolist()
-    except (ValueError, MemoryError):
-        return None

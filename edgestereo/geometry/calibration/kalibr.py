@@ -1,4 +1,4 @@
-"""Kalibr's camera chains, and EuRoC's sensor files, which name a lens alike. Both are in metres."""
+"""Kalibr's camera chains and EuRoC's sensor files, which share their keys. Both are in metres."""
 
 import re
 
@@ -6,16 +6,10 @@ import numpy as np
 
 from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array
-from edgestereo.geometry.calibration.documents import (
-    DISTORTION_COUNTS,
-    Document,
-    camera_matrix,
-    lens_named,
-    make_camera_model,
-)
-from edgestereo.geometry.cameras import Camera, checked_pose
-
-_DISTORTION = ("distortion_coeffs", "distortion_coefficients")
+from edgestereo.geometry.calibration.documents import Document, make_camera_model, parse_lens
+from edgestereo.geometry.camera_model import camera_matrix
+from edgestereo.geometry.cameras import Camera, Cameras, check_pose, rig_from_cameras
+from edgestereo.geometry.rig import Rig
 
 
 def is_kalibr(document: Document) -> bool:
@@ -27,29 +21,28 @@ def is_euroc(document: Document) -> bool:
 
 
 def _pose(document: Document, key: str) -> Array:
-    return checked_pose(document.numbers(key, 16).reshape(4, 4))
+    return check_pose(document.numbers(key, 16).reshape(4, 4))
 
 
 def _camera(document: Document, pose: Array) -> Camera:
-    lens_named(document.get("camera_model") or "pinhole")
-    distorted = document.get(*_DISTORTION)
-    optics = make_camera_model(
+    parse_lens(document.get("camera_model") or "pinhole")  # refuses omnidirectional models
+    model = make_camera_model(
         camera_matrix(*document.numbers("intrinsics", 4)),
-        document.numbers(_DISTORTION, *DISTORTION_COUNTS) if distorted else np.zeros(4),
-        lens_named(document.get("distortion_model")),
+        document.distortion("distortion_coeffs", "distortion_coefficients"),
+        parse_lens(document.get("distortion_model")),
     )
-    return Camera(optics, pose, document.size())
+    return Camera(model, pose, document.size())
 
 
 def read_euroc(document: Document) -> Camera:
     return _camera(document, np.linalg.inv(_pose(document, "T_BS")))
 
 
-def read_kalibr(document: Document) -> dict[int, Camera]:
+def read_kalibr(document: Document, cameras: Cameras | None) -> Rig:
     numbers = sorted(int(key[3:]) for key in document.values if re.fullmatch(r"cam\d{1,3}", key))
     entries = {number: Document(document.get(f"cam{number}")) for number in numbers}
     chained = all(entries[number].has("T_cn_cnm1") for number in numbers[1:])
-    cameras, pose = {}, np.eye(4)
+    found, pose = {}, np.eye(4)
     for number, entry in entries.items():
         if chained:
             pose = _pose(entry, "T_cn_cnm1") @ pose if number else pose
@@ -58,6 +51,6 @@ def read_kalibr(document: Document) -> dict[int, Camera]:
         elif entry.has("T_imu_cam"):
             pose = np.linalg.inv(_pose(entry, "T_imu_cam"))
         else:
-            raise CalibrationError(f"It gives no pose for cam{number}. Use Kalibr's whole output.")
-        cameras[number] = _camera(entry, pose)
-    return cameras
+            raise CalibrationError(f"It gives no pose for cam{number}. Use Kalibr's full output.")
+        found[number] = _camera(entry, pose)
+    return rig_from_cameras(found, cameras)

@@ -1,12 +1,13 @@
-"""KITTI's calibration files, which hold a rectified projection matrix a camera, in metres."""
+"""KITTI's calibration files, which hold a rectified projection matrix per camera, in metres."""
 
 import logging
 import re
 
 from edgestereo.errors import CalibrationError
-from edgestereo.formats.arrays import Array, Size
-from edgestereo.geometry.calibration.entries import Entries, frame_size
-from edgestereo.geometry.cameras import Cameras, pick_pair
+from edgestereo.formats.arrays import Array
+from edgestereo.geometry.calibration.documents import frame_size
+from edgestereo.geometry.calibration.key_value import KeyValueText
+from edgestereo.geometry.cameras import Cameras, pick_pair, rectified_camera, rig_from_cameras
 from edgestereo.geometry.rig import Rig
 
 log = logging.getLogger(__name__)
@@ -19,7 +20,7 @@ _LABELLED_ROW = re.compile(r"(?im)^[ \t]*p(_rect_0)?\d[ \t]*[:=][ \t]*[-+.\d]")
 _BARE_ROW = re.compile(r"(?m)\A[^<\[]*?^[ \t]*([-+.\d][-+.\deE]*[ \t,]+){11}[-+.\d]")
 
 
-def _projections(entries: Entries, key: str) -> dict[int, Array]:
+def _projections(entries: KeyValueText, key: str) -> dict[int, Array]:
     present = [camera for camera in _CAMERAS if key.format(camera) in entries]
     return {camera: entries.numbers(key.format(camera), 12) for camera in present}
 
@@ -28,7 +29,8 @@ def is_kitti(text: str) -> bool:
     return _LABELLED_ROW.search(text) is not None or _BARE_ROW.search(text) is not None
 
 
-def read_kitti(entries: Entries, cameras: Cameras | None) -> Rig:
+def read_kitti(text: str, cameras: Cameras | None) -> Rig:
+    entries = KeyValueText(text)
     raw = _projections(entries, _RAW_KEY)
     found = raw or _projections(entries, _ODOMETRY_KEY)
     found = found or dict(enumerate(entries.unlabelled_rows(12)[: len(_CAMERAS)]))
@@ -36,7 +38,7 @@ def read_kitti(entries: Entries, cameras: Cameras | None) -> Rig:
         cameras = _NAMED_PAIRS.get(cameras.strip().lower(), cameras)
     if cameras is None and len(found) > 2:
         choices = "--cameras 0,1 for the grey pair or --cameras 2,3 for the colour pair"
-        # The odometry benchmark is defined on the grey pair; the raw recordings favour none.
+        # The odometry benchmark is defined on the grey pair; the raw recordings have no default.
         if raw:
             raise CalibrationError(f"It describes {len(found)} cameras. Give {choices}.")
         cameras = list(found)[:2]
@@ -44,27 +46,8 @@ def read_kitti(entries: Entries, cameras: Cameras | None) -> Rig:
     left, right = pick_pair(list(found), cameras)
     size_key = f"s_rect_0{left}"
     size = frame_size(*entries.numbers(size_key, 2)) if size_key in entries else None
-    return rig_from_projections(found[left].reshape(3, 4), found[right].reshape(3, 4), size)
-
-
-def rig_from_projections(left: Array, right: Array, size: Size | None) -> Rig:
-    focal_px = float(left[0, 0])
-    if focal_px <= 0 or abs(right[0, 0] / focal_px - 1) > 1e-3:
-        raise CalibrationError(
-            f"Its focal lengths are {focal_px:g} and {right[0, 0]:g} px, which is no rectified "
-            "pair. Use the projection matrices from after rectification."
-        )
-    baseline_m = float(left[0, 3] - right[0, 3]) / focal_px
-    if baseline_m < 0:
-        raise CalibrationError(
-            "Its first camera is to the right of its second: left and right are swapped. "
-            "Give the left camera first."
-        )
-    return Rig(
-        focal_px=focal_px,
-        focal_y_px=float(left[1, 1]),
-        baseline_m=baseline_m,
-        doffs_px=float(right[0, 2] - left[0, 2]),
-        centre_px=(float(left[0, 2]), float(left[1, 2])),
-        size=size,
-    )
+    # Only x of the last column is a baseline. Its small y and z would read as a tilted rig.
+    pair = {number: found[number].reshape(3, 4).copy() for number in (left, right)}
+    for number, projection in pair.items():
+        projection[:, 3] = found[number][3] - found[left][3], 0, 0
+    return rig_from_cameras({number: rectified_camera(each, size) for number, each in pair.items()})

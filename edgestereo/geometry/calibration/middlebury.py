@@ -3,7 +3,9 @@
 import re
 
 from edgestereo.errors import CalibrationError
-from edgestereo.geometry.calibration.entries import Entries, frame_size
+from edgestereo.geometry.calibration.documents import frame_size
+from edgestereo.geometry.calibration.key_value import KeyValueText
+from edgestereo.geometry.cameras import Cameras
 from edgestereo.geometry.rig import Rig
 
 _DOFFS_ROUNDING_PX = 1.0
@@ -13,7 +15,9 @@ def is_middlebury(text: str) -> bool:
     return re.search(r"(?im)^[ \t]*cam0[ \t]*[=:][ \t\[]*[-+.\d]", text) is not None
 
 
-def read_middlebury(entries: Entries) -> Rig:
+def read_middlebury(text: str, cameras: Cameras | None) -> Rig:
+    """Read the rig. The file has one pair, so `cameras` is ignored."""
+    entries = KeyValueText(text)
     left = entries.numbers("cam0", 9).reshape(3, 3)
     doffs_px = float(entries.numbers("cam1", 9)[2] - left[0, 2])
     if "doffs" in entries:
@@ -36,11 +40,7 @@ def read_middlebury(entries: Entries) -> Rig:
 
 def encode_middlebury(rig: Rig) -> bytes:
     assert rig.size is not None, "only a rig from `for_frame` is written"
-    x_px, y_px = rig.principal_point_px(rig.size)
-    lines = [
-        f"cam{index}=[{rig.focal_px:g} 0 {x_px + index * rig.doffs_px:g}; "
-        f"0 {rig.focal_y_px or rig.focal_px:g} {y_px:g}; 0 0 1]"
-        for index in (0, 1)
-    ]
+    rows = [[" ".join(f"{x:g}" for x in row) for row in rig.matrix(side)] for side in (0, 1)]
+    lines = [f"cam{side}=[{'; '.join(rows[side])}]" for side in (0, 1)]
     lines += [f"doffs={rig.doffs_px:g}", f"baseline={rig.baseline_m * 1000:g}"]
     return "\n".join([*lines, f"width={rig.size.width}", f"height={rig.size.height}", ""]).encode()

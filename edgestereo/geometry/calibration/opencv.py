@@ -1,8 +1,7 @@
-"""The matrices of OpenCV's stereo calibration, under their usual names. Rigs are saved so too."""
+"""OpenCV's stereo calibration matrices under their usual names, and edgestereo's rig files."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -12,11 +11,11 @@ from edgestereo.formats.arrays import Array
 from edgestereo.geometry.calibration.documents import (
     DISTORTION_COUNTS,
     Document,
-    lens_named,
     make_camera_model,
+    parse_lens,
 )
-from edgestereo.geometry.camera_model import CameraModel, Lens, as_numbers
-from edgestereo.geometry.cameras import Camera, pose_of, projected_camera
+from edgestereo.geometry.camera_model import Lens
+from edgestereo.geometry.cameras import Camera, camera_from_projection, make_pose, rectified_camera
 from edgestereo.geometry.rig import Rig
 
 RIG_SUFFIXES = (".yaml", ".yml", ".json", ".xml")
@@ -33,8 +32,9 @@ _MAX_TANGENTIAL = 0.02
 
 
 def _names(stems: Sequence[str], side: int) -> tuple[str, ...]:
-    marks = _SIDES[side]
-    return tuple(name for stem in stems for mark in marks for name in (stem + mark, mark + stem))
+    """Return the spellings of one side's key, such as K1, mtx_l and left_camera_matrix."""
+    tags = _SIDES[side]
+    return tuple(name for stem in stems for tag in tags for name in (stem + tag, tag + stem))
 
 
 def is_opencv(document: Document) -> bool:
@@ -57,32 +57,25 @@ def read_opencv(document: Document, lens: Lens | None) -> dict[int, Camera]:
     if document.has("format_version") and document.number("format_version") != _FORMAT_VERSION:
         raise CalibrationError("It is from a later release. Upgrade edgestereo.")
     size, sides = document.size(), range(2)
-    projections = [document.has(*_names(_PROJECTION, side)) for side in sides]
-    if all(projections) and not document.has(*_names(_MATRIX, 0), *_TRANSLATION):
-        found = [document.numbers(_names(_PROJECTION, side), 12) for side in sides]
-        optics = [CameraModel(as_numbers(each.reshape(3, 4)[:, :3]), (0,) * 5) for each in found]
-        return {side: projected_camera(optics[side], found[side], size) for side in sides}
+    keys = [_names(_PROJECTION, side) for side in sides]
+    has_projections = all(document.has(*each) for each in keys)
+    if has_projections and not document.has(*_names(_MATRIX, 0), *_TRANSLATION):
+        return {side: rectified_camera(document.numbers(keys[side], 12), size) for side in sides}
     matrices = [document.numbers(_names(_MATRIX, side), 9) for side in sides]
     distortions = [document.numbers(_names(_DISTORTION, s), *DISTORTION_COUNTS) for s in sides]
     lens = _lens(document, distortions, lens)
-    optics = [make_camera_model(matrices[side], distortions[side], lens) for side in sides]
-    if all(projections) and all(document.has(*_names(_RECTIFICATION, side)) for side in sides):
-        turns = [as_numbers(document.numbers(_names(_RECTIFICATION, side), 9)) for side in sides]
-        return {
-            side: projected_camera(
-                replace(optics[side], rotation=turns[side]),
-                document.numbers(_names(_PROJECTION, side), 12),
-                size,
-            )
-            for side in sides
-        }
-    pose = pose_of(document.numbers(_ROTATION, 9, 3), document.numbers(_TRANSLATION, 3))
-    return {0: Camera(optics[0], size=size), 1: Camera(optics[1], pose, size)}
+    models = [make_camera_model(matrices[side], distortions[side], lens) for side in sides]
+    if has_projections and all(document.has(*_names(_RECTIFICATION, side)) for side in sides):
+        models = [models[s].rotated(document.numbers(_names(_RECTIFICATION, s), 9)) for s in sides]
+        projections = [document.numbers(each, 12) for each in keys]
+        return {s: camera_from_projection(models[s], projections[s], size) for s in sides}
+    pose = make_pose(document.numbers(_ROTATION, 9, 3), document.numbers(_TRANSLATION, 3))
+    return {0: Camera(models[0], size=size), 1: Camera(models[1], pose, size)}
 
 
 def _lens(document: Document, distortions: list[Array], given: Lens | None) -> Lens:
     if document.has("distortion_model"):
-        return lens_named(document.get("distortion_model"))
+        return parse_lens(document.get("distortion_model"))
     if given:
         return given
     if any(len(each) != 4 for each in distortions):
@@ -101,19 +94,21 @@ def check_rig_suffix(suffix: str) -> None:
 
 
 def encode_rig(rig: Rig, suffix: str) -> bytes:
-    """OpenCV's FileStorage reads it too. Lengths are in metres."""
+    """Encode a rig that has a size, in metres, in a format of OpenCV's FileStorage."""
     assert rig.size is not None, "only a rig from `for_frame` is written"
     storage = cv2.FileStorage(suffix.lower(), cv2.FILE_STORAGE_WRITE | cv2.FILE_STORAGE_MEMORY)
     values: dict[str, int | str | Array] = {"format_version": _FORMAT_VERSION, "units": "m"}
     values |= {"image_width": rig.size.width, "image_height": rig.size.height}
     values |= {f"P{side + 1}": rig.projection(side) for side in range(2)}
-    if rig.optics:
-        left, right = rig.optics
+    if rig.camera_models:
+        left, right = rig.camera_models
         values["distortion_model"] = left.lens
-        for number, each in enumerate(rig.optics, 1):
-            values[f"K{number}"], values[f"R{number}"] = each.matrix, each.turn
+        for number, each in enumerate(rig.camera_models, 1):
+            values[f"K{number}"], values[f"R{number}"] = each.matrix, each.rotation_matrix
             values[f"D{number}"] = each.coefficients[None]
-        values["R"], values["T"] = right.turn.T @ left.turn, right.turn.T[:, :1] * -rig.baseline_m
+        unrectify = right.rotation_matrix.T
+        values["R"] = unrectify @ left.rotation_matrix
+        values["T"] = unrectify[:, :1] * -rig.baseline_m
     for key, value in values.items():
         storage.write(key, value)
     # OpenCV 4 writes 1. for 1.0, which is not JSON, and reads only its own first line of YAML.

@@ -1,24 +1,12 @@
 """ROS's `camera_info`, as a YAML file, a message or `ost.txt`. Lengths are in metres."""
 
 import re
-from dataclasses import replace
 
-import numpy as np
+from edgestereo.geometry.calibration.documents import Document, make_camera_model, parse_lens
+from edgestereo.geometry.cameras import Camera, camera_from_projection
 
-from edgestereo.geometry.calibration.documents import (
-    DISTORTION_COUNTS,
-    Document,
-    lens_named,
-    make_camera_model,
-)
-from edgestereo.geometry.camera_model import as_numbers
-from edgestereo.geometry.cameras import Camera, projected_camera
-
-_PROJECTION, _DISTORTION = (
-    ("projection_matrix", "projection", "p"),
-    ("distortion_coefficients", "distortion", "d"),
-)
 _MATRIX = ("camera_matrix", "k")
+_PROJECTION = ("projection_matrix", "projection", "p")
 
 
 def is_camera_info(document: Document) -> bool:
@@ -26,15 +14,13 @@ def is_camera_info(document: Document) -> bool:
 
 
 def read_camera_info(document: Document) -> Camera:
-    distorted = document.get(*_DISTORTION)
-    optics = make_camera_model(
+    """Read one camera from a file's keys or a message's fields. Raise CalibrationError."""
+    model = make_camera_model(
         document.numbers(_MATRIX, 9),
-        document.numbers(_DISTORTION, *DISTORTION_COUNTS) if distorted else np.zeros(5),
-        lens_named(document.get("distortion_model") or "plumb_bob"),
-    )
-    turn = document.numbers(("rectification_matrix", "rectification", "r"), 9)
-    optics = replace(optics, rotation=as_numbers(turn))
-    return projected_camera(optics, document.numbers(_PROJECTION, 12), document.size())
+        document.distortion("distortion_coefficients", "distortion", "d"),
+        parse_lens(document.get("distortion_model") or "plumb_bob"),
+    ).rotated(document.numbers(("rectification_matrix", "rectification", "r"), 9))
+    return camera_from_projection(model, document.numbers(_PROJECTION, 12), document.size())
 
 
 def is_ost(text: str) -> bool:
@@ -42,7 +28,7 @@ def is_ost(text: str) -> bool:
 
 
 def split_ost(text: str) -> list[Document]:
-    """Each camera starts at [image]. A name has a line of its own, and its numbers follow."""
+    """Return a document for each [image] section, where a key's numbers follow its line."""
     cameras: list[dict[str, str]] = []
     name = ""
     for line in (each.partition("#")[0].strip() for each in text.splitlines()):

@@ -8,8 +8,9 @@ import numpy as np
 
 from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Size
-from edgestereo.geometry.calibration.documents import Document, camera_matrix, make_camera_model
-from edgestereo.geometry.cameras import Camera, Cameras, pose_of, rig_from_cameras
+from edgestereo.geometry.calibration.documents import Document, make_camera_model
+from edgestereo.geometry.camera_model import camera_matrix
+from edgestereo.geometry.cameras import Camera, Cameras, make_pose, rig_from_cameras
 from edgestereo.geometry.rig import Rig
 
 _MODES = {
@@ -51,26 +52,22 @@ def read_zed(text: str, cameras: Cameras | None) -> Rig:
 
 def _cameras(sections: dict[str, Document], mode: str) -> dict[int, Camera]:
     stereo = sections["STEREO"]
-    # The signs are those with which Stereolabs' own calibration tool writes OpenCV's R and T.
-    shift_mm = [-stereo.number("Baseline")]
-    shift_mm += [_or_zero(stereo, f"{axis}_{mode}", axis) for axis in ("TY", "TZ")]
-    turn = [stereo.number(f"{axis}_{mode}", axis) for axis in ("RX", "CV", "RZ")]
-    poses = np.eye(4), pose_of(np.array(turn), np.array(shift_mm) / 1000)
+    # The signs follow Stereolabs' calibration tool, which writes these from OpenCV's R and T.
+    translation_mm = [-stereo.number("Baseline")]
+    translation_mm += [stereo.number(f"{key}_{mode}", key, default=0) for key in ("TY", "TZ")]
+    rotation = [stereo.number(f"{axis}_{mode}", axis) for axis in ("RX", "CV", "RZ")]
+    poses = np.eye(4), make_pose(np.array(rotation), np.array(translation_mm) / 1000)
     cameras = {}
     for number, side in enumerate(("LEFT", "RIGHT")):
-        own = sections[f"{side}_CAM_{mode}"]
+        section = sections[f"{side}_CAM_{mode}"]
         # Newer files hold one distortion for all modes, in place of each mode's own.
-        lens = own if own.has("k1") else sections[f"{side}_DISTO"]
+        lens = section if section.has("k1") else sections[f"{side}_DISTO"]
         is_fisheye = lens.has("k4") and not lens.has("p1")
         names = _FISHEYE_TERMS if is_fisheye else _PINHOLE_TERMS
-        optics = make_camera_model(
-            camera_matrix(*map(own.number, ("fx", "fy", "cx", "cy"))),
-            np.array([_or_zero(lens, name) for name in names]),
+        model = make_camera_model(
+            camera_matrix(*map(section.number, ("fx", "fy", "cx", "cy"))),
+            np.array([lens.number(name, default=0) for name in names]),
             "fisheye" if is_fisheye else "pinhole",
         )
-        cameras[number] = Camera(optics, poses[number], _MODES[mode])
+        cameras[number] = Camera(model, poses[number], _MODES[mode])
     return cameras
-
-
-def _or_zero(section: Document, *keys: str) -> float:
-    return section.number(*keys) if section.has(*keys) else 0.0
