@@ -1,16 +1,20 @@
 """Size-limited file reads and atomic writes."""
 
+import fcntl
 import io
 import os
 import uuid
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import lru_cache
 from pathlib import Path
+from typing import BinaryIO
 
 from edgestereo.errors import EdgeStereoError, InputError, OutputError
 
 MAX_MODEL_MB = 2000
 _UNFINISHED_SUFFIX = ".unfinished"
+_OPEN_FILES = Path("/proc/self/fd")
 
 
 def read_file(path: Path, limit_mb: int, error: type[EdgeStereoError] = InputError) -> bytes:
@@ -23,6 +27,8 @@ def read_file(path: Path, limit_mb: int, error: type[EdgeStereoError] = InputErr
             content = file.read(length or limit + 1) if length <= limit else b""
     except OSError as cause:
         raise error(f"Cannot read {path}: {cause.strerror}. Check the path.") from cause
+    except MemoryError as cause:
+        raise error(f"There is not enough memory to read {path}. Check the path.") from cause
     if max(length, len(content)) > limit:
         raise error(f"{path} is over the limit of {limit_mb} MB. Check that it is the right file.")
     if not content:
@@ -42,29 +48,67 @@ def decode_text(content: bytes, path: Path, error: type[EdgeStereoError] = Input
 
 
 def write_atomically(contents: Mapping[Path, bytes]) -> None:
-    """Write to temporary files, then rename them once all are on disk. Raise OutputError."""
-    staged: dict[Path, Path] = {}
+    """Write files so that none takes its name until all are on disk. Raise OutputError.
+
+    On Linux the content is staged in unnamed files, which vanish if the process is killed. Where
+    the file system has none, a killed writer's files are deleted by the next writer in that folder.
+    """
     try:
-        for path, content in contents.items():
-            target = Path(os.path.realpath(path))
-            if target.exists() and not target.is_file():
-                raise OutputError(f"{path} is not a plain file. Choose another output name.")
-            target.parent.mkdir(parents=True, exist_ok=True)
-            staged[target] = target.with_name(f".{uuid.uuid4().hex}{_UNFINISHED_SUFFIX}")
-            with staged[target].open("xb") as file:
+        with ExitStack() as cleanup:
+            staged = {}
+            for path, content in contents.items():
+                target = Path(os.path.realpath(path))
+                if target.exists() and not target.is_file():
+                    raise OutputError(f"{path} is not a plain file. Choose another output name.")
+                target.parent.mkdir(parents=True, exist_ok=True)
+                _remove_unfinished_once(target.parent)
+                temporary = target.with_name(f".{uuid.uuid4().hex}{_UNFINISHED_SUFFIX}")
+                cleanup.callback(temporary.unlink, missing_ok=True)
+                file = cleanup.enter_context(_open_unnamed(target.parent) or _open_named(temporary))
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-        for path, unfinished in staged.items():
-            unfinished.replace(path)
+                staged[target] = file, temporary
+            for path, (file, temporary) in staged.items():
+                _commit(file, temporary, path)
     except OSError as cause:
         raise OutputError(
             f"Cannot write {path}: {cause.strerror}. Choose a writable folder with free space."
         ) from cause
-    finally:
-        for unfinished in staged.values():
-            with suppress(OSError):
-                unfinished.unlink()
+
+
+def _open_unnamed(folder: Path) -> BinaryIO | None:
+    if hasattr(os, "O_TMPFILE") and _OPEN_FILES.is_dir():
+        with suppress(OSError):
+            return _locked(os.fdopen(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb"))
+    return None
+
+
+def _open_named(path: Path) -> BinaryIO:
+    while True:
+        file = _locked(path.open("xb"))
+        # Another process may have deleted it as unfinished just before it was locked.
+        if path.exists():
+            return file
+        file.close()
+
+
+def _locked(file: BinaryIO) -> BinaryIO:
+    """Mark a file as in use, for `remove_unfinished`. The lock ends when the process does."""
+    with suppress(OSError):
+        fcntl.flock(file, fcntl.LOCK_EX)
+    return file
+
+
+def _commit(file: BinaryIO, temporary: Path, target: Path) -> None:
+    if not temporary.exists():
+        # `src_dir_fd` is unused, but makes Python call linkat, which follows the link in /proc.
+        source, descriptor = _OPEN_FILES / str(file.fileno()), file.fileno()
+        with suppress(FileExistsError):
+            os.link(source, target, src_dir_fd=descriptor)
+            return
+        os.link(source, temporary, src_dir_fd=descriptor)
+    temporary.replace(target)
 
 
 def check_writable(path: Path) -> None:
@@ -80,6 +124,12 @@ def check_writable(path: Path) -> None:
 
 
 def remove_unfinished(folder: Path) -> None:
-    """Delete a killed writer's temporary files. No other process may be writing to `folder`."""
-    for unfinished in folder.glob(f".*{_UNFINISHED_SUFFIX}"):
-        unfinished.unlink()
+    """Delete the temporary files of killed writers. Those of running writers are locked."""
+    for path in folder.glob(f".{'[0-9a-f]' * 32}{_UNFINISHED_SUFFIX}"):
+        with suppress(OSError), path.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            path.unlink()
+
+
+# A recording's folder can hold 100,000 files, too many to list for every frame.
+_remove_unfinished_once = lru_cache(maxsize=64)(remove_unfinished)

@@ -1,14 +1,16 @@
 import os
+import signal
 import threading
 import time
 
 import pytest
 
 from edgestereo import InputError, OutputError
+from edgestereo.formats import files
 from edgestereo.formats.cache import CacheEntry
 from edgestereo.formats.files import read_file, write_atomically
 from edgestereo.formats.pairs import find_pairs
-from tests.support import files_under
+from tests.support import files_under, run_python
 
 
 def test_an_endless_file_is_refused(tmp_path):
@@ -52,6 +54,55 @@ def test_a_folder_that_does_not_pair_up(tmp_path, names, message):
         find_pairs(tmp_path)
 
 
+@pytest.fixture(params=["unnamed", "named"])
+def staging(request, monkeypatch):
+    if request.param == "named":
+        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+
+
+def kill_while_writing(folder, number, prelude=""):
+    """Kill a writer of two files once the second is written, but before either has its name."""
+    code = f"""
+import os, pathlib, sys
+from edgestereo.formats.files import write_atomically
+{prelude}
+steps = iter([0, {int(number)}])
+os.fsync = lambda _: os.kill(os.getpid(), next(steps))
+write_atomically({{pathlib.Path(sys.argv[1], name): b"new" for name in "ab"}})
+"""
+    assert run_python(code, folder).returncode == -number
+
+
+@pytest.mark.skipif(not hasattr(os, "O_TMPFILE"), reason="this system has no unnamed files")
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_writer_leaves_nothing(tmp_path, number):
+    (tmp_path / "a").write_bytes(b"old")
+    kill_while_writing(tmp_path, number)
+    assert (files_under(tmp_path), (tmp_path / "a").read_bytes()) == (["a"], b"old")
+
+
+def test_with_no_unnamed_files_the_next_writer_clears_up(tmp_path):
+    (tmp_path / ".notes.unfinished").touch()
+    kill_while_writing(tmp_path, signal.SIGKILL, "vars(os).pop('O_TMPFILE', None)")
+    assert len(files_under(tmp_path)) == 3
+    write_atomically({tmp_path / "c": b"new"})
+    assert files_under(tmp_path) == [".notes.unfinished", "c"]
+
+
+@pytest.mark.usefixtures("staging")
+def test_clearing_up_spares_a_running_writer(tmp_path, monkeypatch):
+    (tmp_path / "a").write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", lambda _: files.remove_unfinished(tmp_path))
+    write_atomically({tmp_path / "a": b"first", tmp_path / "b": b"second"})
+    assert [(tmp_path / name).read_bytes() for name in files_under(tmp_path)] == [
+        b"first",
+        b"second",
+    ]
+    (tmp_path / "plain").touch()
+    assert (tmp_path / "b").stat().st_mode == (tmp_path / "plain").stat().st_mode
+
+
+@pytest.mark.usefixtures("staging")
 def test_a_full_disk_leaves_the_old_files_and_no_new_one(tmp_path, monkeypatch):
     (tmp_path / "a").write_bytes(b"old")
     outcomes = iter([None, OSError(28, "No space left on device")])
