@@ -3,6 +3,7 @@
 import io
 import re
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -14,6 +15,16 @@ from edgestereo.formats.images import encode_png, read_image
 MAP_SUFFIXES = (".pfm", ".npy", ".png")
 KITTI_STEPS_PER_PX = 256
 PNG_MAX_STEPS = 2**16 - 1
+# What NumPy's reader raises for a damaged header, or one that states a huge shape.
+NPY_ERRORS = (
+    ValueError,
+    TypeError,
+    OverflowError,
+    MemoryError,
+    RecursionError,
+    SyntaxError,
+    TokenError,
+)
 _MAX_MAP_MB = 12 * MAX_SIDE_PX**2 // 10**6 + 1
 _PFM_HEADER = re.compile(rb"P([fF])\s+(\d{1,9})\s+(\d{1,9})\s+([-+]?)[\d.][\d.eE+-]*[ \t]*\r?\n")
 
@@ -39,14 +50,14 @@ def encode_pfm(values: FloatMap) -> bytes:
 
 
 def read_npy(path: Path) -> FloatMap:
+    content = read_file(path, _MAX_MAP_MB)
     try:
-        values = np.lib.format.read_array(io.BytesIO(read_file(path, _MAX_MAP_MB))).squeeze()
-    except InputError:
-        raise
-    except (ValueError, MemoryError) as cause:
+        values = np.lib.format.read_array(io.BytesIO(content)).squeeze()
+    except NPY_ERRORS as cause:
         raise InputError(f"{path} is not a complete NumPy array. Save it with np.save.") from cause
     if values.ndim != 2 or values.dtype.kind not in "fiu":
         raise InputError(f"{path} holds {values.dtype} {values.shape}. Save a 2-D numeric array.")
+    check_size(size_of(values), path)
     return values.astype(np.float32)
 
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from edgestereo.errors import EdgeStereoError, InputError, ModelError
 
+MAX_NESTING = 32
 _PROBLEMS_SHOWN = 4
 
 
@@ -22,6 +23,20 @@ AnyRecord = TypeVar("AnyRecord", bound=Record)
 def plain_key(key: object) -> str:
     """Return a key in lower case without punctuation, so that different spellings match."""
     return re.sub(r"[\W_]", "", str(key)).lower()
+
+
+def is_too_deep(content: object) -> bool:
+    """Whether lists and dicts nest over `MAX_NESTING` levels. Later code may recurse on them."""
+    level = [content]
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for each in level
+            if isinstance(each, list | dict)
+            for child in (each.values() if isinstance(each, dict) else each)
+            if isinstance(child, list | dict)
+        ]
+    return bool(level)
 
 
 def describe_problems(error: ValidationError) -> str:

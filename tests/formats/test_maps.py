@@ -44,3 +44,9 @@ def test_a_mangled_map_is_a_clear_error(tmp_path_factory, cut, junk, suffix):
 def test_16_bit_png_keeps_zero_for_the_unknown():
     content = encode_png16(np.array([[0, 1.5, np.nan, 70]], np.float32), 1000)
     assert np.array(PIL.Image.open(io.BytesIO(content))).tolist() == [[1, 1500, 0, 0]]
+
+
+def test_an_npy_map_has_the_limit_of_an_image(tmp_path):
+    np.save(path := tmp_path / "wide.npy", np.zeros((2, 8193), np.uint8))
+    with pytest.raises(InputError, match="8192"):
+        read_disparity(path)
