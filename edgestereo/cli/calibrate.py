@@ -7,6 +7,7 @@ from typing import Any, get_args
 import click
 
 from edgestereo.cli.options import PATH, SIZE, FiniteRange, choice, json_option
+from edgestereo.cli.rig_options import unusual_rig_option
 from edgestereo.cli.terminal import print_json, progress_bars, say
 from edgestereo.geometry.camera_model import Lens
 from edgestereo.geometry.stereo_calibration import calibrate_folder
@@ -16,9 +17,10 @@ from edgestereo.geometry.stereo_calibration import calibrate_folder
 @click.argument("folder", metavar="DIR", type=PATH)
 @click.option("--board", type=SIZE, required=True, help="Inner corners, such as 9x6.")
 @click.option("--square-mm", type=FiniteRange(0, min_open=True), required=True, help="Square side.")
-@click.option("-o", "--output", type=PATH, required=True, help="A .yaml, .json or .xml file.")
+@click.option("-o", "--output", type=PATH, required=True, help="A new .yaml, .json or .xml file.")
 @click.option("--lens", type=choice(*get_args(Lens)), default="pinhole", show_default=True)
 @click.option("--swap", is_flag=True, help="The first views are the right camera's.")
+@unusual_rig_option
 @json_option
 def command(folder: Path, output: Path, as_json: bool, **options: Any) -> None:
     """Calibrate a stereo camera from a pair folder that shows a chessboard."""

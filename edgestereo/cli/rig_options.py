@@ -4,12 +4,15 @@ from typing import Any, get_args
 
 import click
 
-from edgestereo.cli.options import PATH, choice, together
+from edgestereo.cli.options import PATH, SIZE, choice, together
 from edgestereo.errors import InputError
 from edgestereo.geometry.calibration.loading import load_rig
 from edgestereo.geometry.camera_model import Lens
-from edgestereo.geometry.rig import Rig, warn_of_units
+from edgestereo.geometry.rig import Rig
 
+unusual_rig_option = click.option(
+    "--unusual-rig", is_flag=True, help="Accept a baseline or focal length that few rigs have."
+)
 rig_options = together(
     click.option(
         "--calib", type=PATH, multiple=True, help="A calibration file or folder; repeatable."
@@ -17,24 +20,47 @@ rig_options = together(
     click.option("--units", help="The calibration's unit: m, cm, mm, or a square size like 25mm."),
     click.option("--lens", type=choice(*get_args(Lens)), help="If the file does not say."),
     click.option("--cameras", metavar="L,R", help="Pick a pair out of several, such as 2,3."),
-    click.option("--focal-px", type=float, help="The rectified focal length, in place of --calib."),
+    click.option(
+        "--calib-fit",
+        metavar="resize|crop|WxH+X+Y",
+        help="How frames of another size are made from the calibrated ones.",
+    ),
+    click.option("--calib-size", type=SIZE, help="The calibrated size, if the file does not say."),
+    click.option("--focal-px", type=float, help="The focal length of rectified views."),
     click.option("--baseline-m", type=float, help="The distance between the cameras."),
+    unusual_rig_option,
 )
 
 
 def pop_rig(options: dict[str, Any]) -> Rig | None:
     """Remove the `rig_options` from a command's keywords, and return their rig, if any."""
     calib, focal_px, baseline_m = map(options.pop, ("calib", "focal_px", "baseline_m"))
-    details = {name: options.pop(name) for name in ("units", "cameras", "lens")}
-    numbers = [each for each in (focal_px, baseline_m) if each is not None]
-    if calib and numbers:
-        raise InputError(
-            "Two calibrations were given. Give --calib, or --focal-px and --baseline-m."
-        )
+    of_file = {name: options.pop(name) for name in ("units", "cameras", "lens")}
+    shared = {name: options.pop(f"calib_{name}") for name in ("size", "fit")}
+    shared["unusual_rig"] = options.pop("unusual_rig")
     if calib:
-        return load_rig(*calib, **details)
-    if any(details.values()):
+        if baseline_m is not None:
+            raise InputError("Two calibrations were given. Give --calib or --baseline-m, not both.")
+        if focal_px is not None and not _views_are_rectified():
+            raise InputError(
+                "Beside --calib, --focal-px is the focal length of views that are rectified "
+                "already. Add --rectified, or for raw views leave --focal-px out."
+            )
+        return load_rig(*calib, focal_px=focal_px, **of_file, **shared)
+    if any(of_file.values()):
         raise InputError("--units, --lens and --cameras describe a file. Give --calib too.")
-    if len(numbers) == 1:
+    if focal_px is not None and baseline_m is not None:
+        return Rig(focal_px=focal_px, baseline_m=baseline_m, **shared)
+    if focal_px is not None or baseline_m is not None:
         raise InputError("Depth needs both numbers. Give --focal-px and --baseline-m together.")
-    return warn_of_units(Rig(focal_px=focal_px, baseline_m=baseline_m)) if numbers else None
+    if any(shared.values()):
+        raise InputError(
+            "--calib-fit, --calib-size and --unusual-rig describe a calibration. Give --calib too."
+        )
+    return None
+
+
+def _views_are_rectified() -> bool:
+    """Whether --rectified is given. A command without that flag takes only rectified views."""
+    context = click.get_current_context(silent=True)
+    return context is None or bool(context.params.get("rectified", True))

@@ -9,6 +9,8 @@ import numpy as np
 from edgestereo.formats.arrays import Array, Size
 
 Lens = Literal["pinhole", "fisheye"]
+# A coefficient or an angle this small moves a pixel by about 0.01 px.
+_NEGLIGIBLE = 1e-5
 
 
 def as_tuple(values: Array) -> tuple[float, ...]:
@@ -40,12 +42,18 @@ class CameraModel:
     def rotation_matrix(self) -> Array:
         return np.array(self.rotation, float).reshape(3, 3)
 
+    @property
+    def is_ideal(self) -> bool:
+        """Whether it is a pinhole with no distortion and no rectifying rotation."""
+        deviations = [*self.distortion, *(self.rotation_matrix - np.eye(3)).ravel()]
+        return self.lens == "pinhole" and max(map(abs, deviations)) < _NEGLIGIBLE
+
     def rotated(self, rotation: Array) -> "CameraModel":
         return replace(self, rotation=as_tuple(rotation))
 
-    def scaled(self, scale_x: float, scale_y: float) -> "CameraModel":
-        resize = camera_matrix(scale_x, scale_y, (scale_x - 1) / 2, (scale_y - 1) / 2)
-        return replace(self, intrinsics=as_tuple(resize @ self.matrix))
+    def transformed(self, transform: Array) -> "CameraModel":
+        """Return the model of images that are cropped or resized by a 3x3 pixel transform."""
+        return replace(self, intrinsics=as_tuple(transform @ self.matrix))
 
     def project(self, rays: Array) -> Array:
         """Project (N, 3) points in the raw camera's frame to (N, 2) raw pixels."""

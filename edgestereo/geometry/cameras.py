@@ -11,13 +11,17 @@ import numpy as np
 from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array, Size
 from edgestereo.geometry.camera_model import CameraModel, as_tuple, camera_matrix
-from edgestereo.geometry.rig import Rig
+from edgestereo.geometry.region import Region
+from edgestereo.geometry.rig import MIN_FOCAL_PX, Rig
 
 Cameras = str | Sequence[int | str]
 _FAILED = (
     "The calibration failed: {}. Calibrate again, with the board tilted and all over the frame."
 )
 _MAX_ROTATION_DEGREES = 40
+# Where metres are only the format's convention, a wider baseline is more likely in centimetres.
+MAX_ASSUMED_BASELINE_M = 2.0
+_SAME_PX = 0.01
 # The distortion polynomial must be monotonic at least this far towards the corners.
 _MIN_VALID_RADIUS_SHARE = 0.7
 
@@ -28,6 +32,14 @@ class Camera:
     pose: Array = field(default_factory=lambda: np.eye(4))  # from a shared frame to this camera's
     size: Size | None = None
     rectified_matrix: Array | None = None  # the file's own, which goes with `model.rotation`
+    current_mode: "Camera | None" = None  # after the ROI and binning that the file states
+    centre_on_roi: bool = False  # rectify to the window that the raw frame covers
+
+    def cropped(self, region: Region, size: Size) -> "Camera":
+        """Return the camera whose frames are a region of this one's, resized to `size`."""
+        transform = region.transform(size)
+        rectified = None if self.rectified_matrix is None else transform @ self.rectified_matrix
+        return Camera(self.model.transformed(transform), self.pose, size, rectified)
 
 
 def make_pose(rotation: Array, translation: Array) -> Array:
@@ -81,37 +93,71 @@ def pick_pair(available: Sequence[int], cameras: Cameras | None) -> tuple[int, i
 
 
 def rig_from_cameras(found: Mapping[int, Camera], cameras: Cameras | None = None) -> Rig:
-    """Return the rig of two numbered cameras, in their poses' unit. Raise CalibrationError."""
+    """Return the rig of two numbered cameras whose poses should be in metres.
+
+    Raises:
+        CalibrationError: The calibration failed, or is evidently in another unit.
+    """
+    rig = build_rig(found, cameras)
+    remedy = "If it was calibrated in another unit, save it to files and give --units."
+    rig.check_units(remedy, MAX_ASSUMED_BASELINE_M)
+    return rig
+
+
+def build_rig(found: Mapping[int, Camera], cameras: Cameras | None = None) -> Rig:
+    """Return the rig of two numbered cameras, in their poses' unit, which the caller must check."""
     numbers = pick_pair(list(found), cameras)
     left, right = (found[number] for number in numbers)
-    if left.size != right.size:
-        raise CalibrationError(
-            f"Its cameras have frames of {left.size} and {right.size}. Use two of one size."
-        )
+    current = left.current_mode or left, right.current_mode or right
+    for first, second in ((left, right), current):
+        if first.size != second.size:
+            raise CalibrationError(
+                f"Its cameras have frames of {first.size} and {second.size}. Use two of one size."
+            )
     for camera in (left, right):
-        _check_intrinsics(camera)
+        _check_intrinsics(camera.model)
+    _check_extrinsics(*_relative_pose(left, right), numbers)
+    if not _rows_align(left.rectified_matrix, right.rectified_matrix):
+        raise CalibrationError(
+            "Its two projection matrices differ in focal length or centre row, so they are not a "
+            "rectified pair. Use the files of one stereo calibration."
+        )
+    rig = _rig(left, right)
+    return rig if current[0].size == rig.size else replace(_rig(*current), other_modes=(rig,))
+
+
+def _relative_pose(left: Camera, right: Camera) -> tuple[Array, Array]:
+    """Return OpenCV's R and T, which map the left camera's frame to the right one's."""
     relative = right.pose @ np.linalg.inv(left.pose)
-    rotation, translation = relative[:3, :3].copy(), relative[:3, 3].copy()
-    _check_extrinsics(rotation, translation, numbers)
-    if left.rectified_matrix is None or right.rectified_matrix is None:
-        left, right = _stereo_rectify(left, right, rotation, translation)
-    return _rig(left, right, float(np.linalg.norm(translation)))
+    return relative[:3, :3].copy(), relative[:3, 3].copy()
 
 
-def _check_intrinsics(camera: Camera) -> None:
-    (fx, _, cx), (_, fy, cy), last_row = camera.model.matrix
+def _rows_align(left: Array | None, right: Array | None) -> bool:
+    """Whether two camera matrices, if there are two, share their focal lengths and centre row."""
+    shared = [0, 1, 1], [0, 1, 2]
+    return left is None or right is None or np.allclose(left[shared], right[shared], rtol=1e-3)
+
+
+def _check_intrinsics(model: CameraModel) -> None:
+    (fx, _, cx), (_, fy, cy), last_row = model.matrix
     if not np.allclose(last_row, [0, 0, 1]):
         raise CalibrationError(
             "A camera matrix does not end in 0 0 1. If it is from MATLAB, transpose it."
         )
-    if min(fx, fy, cx, cy) <= 0:
+    # The rectified views of an off-centre crop need not contain their principal point.
+    if min(fx, fy) <= 0 or (min(cx, cy) <= 0 and not model.is_ideal):
         raise CalibrationError(_FAILED.format("a focal length or a centre is not positive"))
+    if model.is_ideal:
+        return
+    if fx < min(MIN_FOCAL_PX, cx / 4):
+        raise CalibrationError(
+            f"Its focal length is {fx:.4g} px, which is too short for a lens. If it is in mm, "
+            "divide it by the pixel size in mm; otherwise calibrate again."
+        )
     radius = _MIN_VALID_RADIUS_SHARE * math.hypot(cx / fx, cy / fy)
-    angles = np.linspace(
-        0, min(radius, 1.2) if camera.model.lens == "fisheye" else math.atan(radius)
-    )
+    angles = np.linspace(0, min(radius, 1.2) if model.lens == "fisheye" else math.atan(radius))
     rays = np.stack([np.tan(angles), 0 * angles, 1 + 0 * angles], 1)
-    if not (np.diff(camera.model.project(rays)[:, 0]) > 0).all():
+    if not (np.diff(model.project(rays)[:, 0]) > 0).all():
         raise CalibrationError(_FAILED.format("its distortion folds the picture over itself"))
 
 
@@ -138,46 +184,61 @@ def _check_extrinsics(rotation: Array, translation: Array, numbers: tuple[int, i
         )
 
 
-def _stereo_rectify(
-    left: Camera, right: Camera, rotation: Array, translation: Array
-) -> tuple[Camera, Camera]:
-    """Rectify at the mean raw focal length, which keeps the centre's detail and needs no size."""
+def _stereo_rectify(left: Camera, right: Camera) -> tuple[tuple[CameraModel, CameraModel], Array]:
+    """Return the models with their rectifying rotations, and the rectified camera matrix.
+
+    The focal length is the mean raw one, which keeps the centre's detail and needs no frame size.
+    """
     ideal = np.eye(3), np.zeros(5)
+    rotation, translation = _relative_pose(left, right)
     rotations = cv2.stereoRectify(*ideal, *ideal, (2, 2), rotation, translation[:, None])[:2]
     matrices = np.array([left.model.matrix, right.model.matrix])
     focal_px = matrices[:, [0, 1], [0, 1]].mean()
     axis_shift = np.mean([each[:2, 2] / each[2, 2] for each in rotations], axis=0)
     x_px, y_px = matrices[:, :2, 2].mean(0) - focal_px * axis_shift
-    matrix = camera_matrix(focal_px, focal_px, x_px, y_px)
-    first, second = (
-        replace(camera, model=camera.model.rotated(each), rectified_matrix=matrix)
-        for camera, each in zip((left, right), rotations, strict=True)
-    )
-    return first, second
+    models = left.model.rotated(rotations[0]), right.model.rotated(rotations[1])
+    return models, camera_matrix(focal_px, focal_px, x_px, y_px)
 
 
-def _rig(left: Camera, right: Camera, baseline: float) -> Rig:
-    matrix, other = left.rectified_matrix, right.rectified_matrix
-    assert matrix is not None
-    assert other is not None
-    if not np.allclose(matrix[[0, 1, 1], [0, 1, 2]], other[[0, 1, 1], [0, 1, 2]], rtol=1e-3):
-        raise CalibrationError(
-            "Its two projection matrices differ in focal length or centre row, so they are not a "
-            "rectified pair. Use the files of one stereo calibration."
+def _rig(left: Camera, right: Camera) -> Rig:
+    baseline = float(np.linalg.norm(_relative_pose(left, right)[1]))
+
+    def rectified_rig(matrix: Array, right_matrix: Array) -> Rig:
+        return Rig(
+            focal_px=float(matrix[0, 0]),
+            focal_y_px=float(matrix[1, 1]),
+            baseline_m=baseline,
+            doffs_px=float(right_matrix[0, 2] - matrix[0, 2]),
+            centre_px=(float(matrix[0, 2]), float(matrix[1, 2])),
+            size=left.size,
+            unusual_rig=True,
         )
-    unchanged = all(
-        not any(each.model.distortion)
-        and each.model.lens == "pinhole"
-        and np.allclose(each.model.rotation_matrix, np.eye(3))
-        and np.allclose(each.model.matrix, rectified)
-        for each, rectified in ((left, matrix), (right, other))
-    )
-    return Rig(
-        focal_px=float(matrix[0, 0]),
-        focal_y_px=float(matrix[1, 1]),
-        baseline_m=baseline,
-        doffs_px=float(other[0, 2] - matrix[0, 2]),
-        centre_px=(float(matrix[0, 2]), float(matrix[1, 2])),
-        size=left.size,
-        camera_models=None if unchanged else (left.model, right.model),
+
+    models, stated = (left.model, right.model), None
+    if left.rectified_matrix is not None and right.rectified_matrix is not None:
+        rig = stated = rectified_rig(left.rectified_matrix, right.rectified_matrix)
+    else:
+        models, matrix = _stereo_rectify(left, right)
+        rig = rectified_rig(matrix, matrix)
+        raw = left.model.matrix, right.model.matrix
+        if all(each.is_ideal for each in models) and _rows_align(*raw):
+            stated = rectified_rig(*raw)
+    if all(
+        each.is_ideal and np.allclose(each.matrix, rig.matrix(side), atol=_SAME_PX)
+        for side, each in enumerate(models)
+    ):
+        return rig
+    if left.centre_on_roi and left.size:
+        middle_px = (np.array(left.size) - 1) / 2
+        x_px, y_px = middle_px - models[0].unproject(middle_px)[0] * rig.matrix().diagonal()[:2]
+        rig = replace(rig, centre_px=(float(x_px), float(y_px)))
+    x_px, y_px = np.mean([each.matrix[:2, 2] for each in models], axis=0)
+    # Both views get the left principal point. With a positive doffs, far points would have
+    # negative disparities, which no network measures.
+    return replace(
+        rig,
+        doffs_px=0.0,
+        camera_models=models,
+        stated_rectification=stated,
+        raw_centre_px=None if left.size else (float(x_px), float(y_px)),
     )

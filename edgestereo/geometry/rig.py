@@ -1,20 +1,22 @@
 """A stereo rig, in metres and pixels."""
 
-import logging
 import math
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 
 from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array, Size
 from edgestereo.geometry.camera_model import CameraModel, camera_matrix
+from edgestereo.geometry.region import Region, parse_fit
 
-log = logging.getLogger(__name__)
-
-_USUAL_BASELINES_M, _LEAST_FOCAL_PX = (0.005, 5), 50
+MIN_BASELINE_M, MAX_BASELINE_M = 0.005, 5.0
+# A smaller focal length is in millimetres, unless the frame is tiny too.
+MIN_FOCAL_PX = 60
 # A principal point further from the middle than this belongs to frames of another size.
-_MAX_CENTRE_OFFSET_SHARE, _MAX_RAW_CENTRE_OFFSET_SHARE = 0.2, 0.13
+_MAX_CENTRE_OFFSET_SHARE = 0.07
+_IF_UNUSUAL = "If the value is right, give --unusual-rig (unusual_rig=True in Python)."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,11 +30,14 @@ class Rig:
         centre_px: The left view's principal point (x, y). Default: the middle of the frame.
         focal_y_px: The vertical focal length. Default: `focal_px`.
         size: The (width, height) of the calibrated frames. Default: that of the frames given.
-        camera_models: The raw left and right cameras, if the views need rectifying.
-        other_modes: The rigs of the camera's other sensor modes.
+        fit: How frames of another size are made from the calibrated ones: `"resize"`, `"crop"`
+            (centred and unscaled), or a region `"WxH+X+Y"` that is then scaled to the frame.
+        unusual_rig: Accept a baseline outside 5 mm to 5 m, or a focal length under 60 px.
+
+    The other fields are set by `load_rig`.
 
     Raises:
-        CalibrationError: A value is not finite, or a length is not positive.
+        CalibrationError: A value is not finite, not positive, or evidently in another unit.
     """
 
     focal_px: float
@@ -41,8 +46,18 @@ class Rig:
     centre_px: tuple[float, float] | None = None
     focal_y_px: float | None = None
     size: Size | None = None
+    fit: str | None = None
+    unusual_rig: bool = field(default=False, repr=False, compare=False)
+    # The raw left and right cameras, if the views need rectifying.
     camera_models: tuple[CameraModel, CameraModel] | None = field(default=None, repr=False)
+    # The rigs of the other sensor modes that the calibration states.
     other_modes: tuple["Rig", ...] = field(default=(), repr=False)
+    # The calibration's own rectified projection, which other programs rectify to.
+    stated_rectification: "Rig | None" = field(default=None, repr=False)
+    # With no size: the raw principal point, which rectification has not moved off centre.
+    raw_centre_px: tuple[float, float] | None = field(default=None, repr=False)
+    # Whether `focal_px` is in the pixels of the frames given, so that `fit` must not scale it.
+    focal_is_fixed: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         positive = {"focal length": self.focal_px, "baseline": self.baseline_m}
@@ -59,6 +74,38 @@ class Rig:
             object.__setattr__(self, "size", Size(*self.size))
             if min(self.size) < 1:
                 raise CalibrationError(f"The frame size is {self.size}. It must be positive.")
+        if self.fit is not None:
+            parse_fit(self.fit)
+            if self.size is None:
+                raise CalibrationError(
+                    "A fit needs the size of the calibrated frames, which is not stated. Give "
+                    "--calib-size WxH too (size= in Python)."
+                )
+        if not self.unusual_rig:
+            self.check_units("Give it in metres.")
+
+    def check_units(self, remedy: str, max_baseline_m: float = MAX_BASELINE_M) -> None:
+        """Raise CalibrationError for a baseline or a focal length that is in the wrong unit."""
+        if not MIN_BASELINE_M <= round(self.baseline_m, 9) <= max_baseline_m:
+            raise CalibrationError(
+                f"The baseline is {self.baseline_m:.4g} m, outside the usual {MIN_BASELINE_M:g} to "
+                f"{max_baseline_m:g} m. {remedy} {_IF_UNUSUAL}"
+            )
+        if self.focal_px < min(MIN_FOCAL_PX, self.size.width / 4 if self.size else math.inf):
+            raise CalibrationError(
+                f"The focal length is {self.focal_px:.4g} px, which is too short for a lens. If it "
+                f"is in mm, divide it by the pixel size in mm. {_IF_UNUSUAL}"
+            )
+
+    @property
+    def is_raw(self) -> bool:
+        """Whether the rig's views must be rectified before they are matched."""
+        return self.camera_models is not None
+
+    @property
+    def modes(self) -> list["Rig"]:
+        """One rig for each frame size that the calibration states."""
+        return [replace(self, other_modes=()), *self.other_modes]
 
     def disparity_px_at(self, depth_m: float) -> float:
         return self.focal_px * self.baseline_m / depth_m - self.doffs_px
@@ -69,35 +116,26 @@ class Rig:
         return self.focal_px * self.baseline_m / shift_px if shift_px > 0 else math.inf
 
     def for_frame(self, size: Size) -> "Rig":
-        """Return the rig for frames of `size`. Raise CalibrationError if they do not fit."""
-        if self.size is None:
-            return self._with_size(size)
-        modes = [replace(self, other_modes=()), *self.other_modes]
-        fitting = [each for each in modes if each.size == size]
-        fitting = fitting or [each for each in modes if each._has_aspect_of(size)]
-        if len(fitting) != 1:
-            reason = "could be any of them resized" if fitting else "is another aspect ratio"
-            raise CalibrationError(
-                f"The calibration is for {' or '.join(str(each.size) for each in modes)} frames, "
-                f"but each view here is {size}, which {reason}. Use the calibration of this "
-                "camera mode, do not crop, and check how a frame of two views is split."
-            )
-        return fitting[0].resized(size)
+        """Return the rig of frames of `size`. The result is cached.
 
-    def _has_aspect_of(self, size: Size) -> bool:
-        assert self.size is not None
-        scale_x, scale_y = size.width / self.size.width, size.height / self.size.height
-        # Each side of a resized frame may have been rounded by up to a pixel.
-        rounding = max(1, scale_x) * (1 / self.size.width + 1 / self.size.height)
-        return abs(scale_x - scale_y) <= rounding
+        Raises:
+            CalibrationError: Neither the calibration nor `fit` says how such frames are made.
+        """
+        return _for_frame(self, Size(*size))
 
     def resized(self, size: Size) -> "Rig":
         """Return the rig for this rig's frames after they are resized to `size`."""
         if self.size is None or size == self.size:
             return self
-        scale_x, scale_y = size.width / self.size.width, size.height / self.size.height
-        x_px, y_px = self.principal_point_px(self.size)
-        models = self.camera_models and [m.scaled(scale_x, scale_y) for m in self.camera_models]
+        return self.cropped(Region(*self.size), size)
+
+    def cropped(self, region: Region, size: Size) -> "Rig":
+        """Return the rig for a region of this rig's frames, resized to `size`."""
+        assert self.size is not None, "a region is part of a frame of known size"
+        scale_x, scale_y = size.width / region.width, size.height / region.height
+        x_px, y_px = np.subtract(self.principal_point_px(self.size), region[2:]).tolist()
+        models = [each.transformed(region.transform(size)) for each in self.camera_models or ()]
+        stated = self._stated()
         return Rig(
             focal_px=self.focal_px * scale_x,
             focal_y_px=(self.focal_y_px or self.focal_px) * scale_y,
@@ -105,22 +143,40 @@ class Rig:
             doffs_px=self.doffs_px * scale_x,
             centre_px=((x_px + 0.5) * scale_x - 0.5, (y_px + 0.5) * scale_y - 0.5),
             size=size,
+            unusual_rig=True,  # a small frame has a short focal length
             camera_models=(models[0], models[1]) if models else None,
+            stated_rectification=stated and stated.cropped(region, size),
         )
 
     def rectified(self) -> "Rig":
         """Return the rig of the views after edgestereo has rectified them."""
         other_modes = tuple(mode.rectified() for mode in self.other_modes)
-        return replace(self, camera_models=None, other_modes=other_modes)
-
-    @property
-    def is_raw(self) -> bool:
-        """Whether the rig's views must be rectified before they are matched."""
-        return self.camera_models is not None
+        return replace(self, camera_models=None, stated_rectification=None, other_modes=other_modes)
 
     def for_rectified_input(self) -> "Rig":
-        """Return the rig of views that another program has rectified with this calibration."""
-        return self.rectified()
+        """Return the rig of views that another program has rectified with this calibration.
+
+        Raises:
+            CalibrationError: The calibration does not say which focal length that program chose.
+        """
+        stated = self._stated()
+        if stated is None and self.is_raw:
+            raise CalibrationError(
+                "The views are rectified, but the calibration holds no rectified projection, so "
+                "their focal length is unknown. Give it as --focal-px (focal_px= in load_rig), in "
+                "the pixels of these views. It is P1[0, 0] in the program that rectified them."
+            )
+        other_modes = tuple(mode.for_rectified_input() for mode in self.other_modes)
+        return replace(stated or self, fit=self.fit, other_modes=other_modes)
+
+    def _stated(self) -> "Rig | None":
+        """Return `stated_rectification` with this rig's size and baseline, which users can set."""
+        return self.stated_rectification and replace(
+            self.stated_rectification,
+            baseline_m=self.baseline_m,
+            size=self.size,
+            raw_centre_px=self.raw_centre_px,
+        )
 
     def matrix(self, side: int = 0) -> Array:
         """Return the 3x3 rectified camera matrix of the left (0) or right (1) view."""
@@ -138,25 +194,83 @@ class Rig:
     def principal_point_px(self, size: Size) -> tuple[float, float]:
         return self.centre_px or ((size.width - 1) / 2, (size.height - 1) / 2)
 
-    def _with_size(self, size: Size) -> "Rig":
-        x_px, y_px = self.principal_point_px(size)
-        off_centre = abs((x_px + 0.5 + self.doffs_px / 2) / size.width - 0.5)
-        misplaced = self.centre_px is not None and off_centre > _MAX_CENTRE_OFFSET_SHARE
-        if self.camera_models:
-            raw_px = np.mean([each.matrix[:2, 2] for each in self.camera_models], axis=0)
-            misplaced = np.abs(raw_px / size - 0.5).max() > _MAX_RAW_CENTRE_OFFSET_SHARE
-        if misplaced:
-            raise CalibrationError(
-                f"The calibration states no frame size, and its centre ({x_px:.0f}, {y_px:.0f}) "
-                f"does not suit {size} frames. Use frames of the calibrated size, or state that "
-                "size in the file, as image_width and image_height."
-            )
-        return replace(self, centre_px=(x_px, y_px), size=size)
+    def is_centred_in(self, size: Size) -> bool:
+        """Whether the principal point is as near the middle of such frames as a real camera's."""
+        if self.centre_px is None:
+            return True
+        x_px, y_px = self.raw_centre_px or np.add(self.centre_px, (self.doffs_px / 2, 0))
+        offsets = (x_px + 0.5) / size.width - 0.5, (y_px + 0.5) / size.height - 0.5
+        return bool(max(map(abs, offsets)) <= _MAX_CENTRE_OFFSET_SHARE)
 
 
-def warn_of_units(rig: Rig) -> Rig:
-    if not _USUAL_BASELINES_M[0] <= rig.baseline_m <= _USUAL_BASELINES_M[1]:
-        log.warning("That makes the baseline %.4g m. Check the units.", rig.baseline_m)
-    if rig.focal_px < _LEAST_FOCAL_PX:
-        log.warning("The focal length is %.4g px. Check that it is not in mm.", rig.focal_px)
-    return rig
+@lru_cache(maxsize=32)
+def _for_frame(rig: Rig, frame: Size) -> Rig:
+    if rig.size is None:
+        fitted = _assume_size(rig, frame)
+    else:
+        modes = {mode.size: replace(mode, fit=None) for mode in rig.modes if mode.size}
+        fitted = _fit(modes, rig.fit and parse_fit(rig.fit), frame)
+    if rig.focal_is_fixed:
+        return replace(fitted, focal_px=rig.focal_px, focal_y_px=rig.focal_px, focal_is_fixed=False)
+    return fitted
+
+
+def _assume_size(rig: Rig, frame: Size) -> Rig:
+    x_px, y_px = rig.principal_point_px(frame)
+    if not rig.is_centred_in(frame):
+        raise CalibrationError(
+            f"The calibration states no frame size, and its centre ({x_px:.0f}, {y_px:.0f}) does "
+            f"not suit {frame} frames. Give the size that it was made at as --calib-size WxH, and "
+            "if these frames differ from it, --calib-fit too (size= and fit= in Python)."
+        )
+    return replace(rig, centre_px=(x_px, y_px), size=frame, raw_centre_px=None)
+
+
+def _fit(modes: dict[Size, Rig], fit: str | Region | None, frame: Size) -> Rig:
+    """Return the rig of `frame`, from the calibrated modes and the user's `fit`."""
+    if frame in modes and not isinstance(fit, Region):
+        return modes[frame]
+    similar = [size for size in modes if _same_aspect(size, frame)]
+    mismatch = (
+        f"The calibration is for {' or '.join(map(str, modes))} frames, but each view here is "
+        f"{frame}{'' if similar else ', which is another aspect ratio'}."
+    )
+    if not fit:
+        raise CalibrationError(f"{mismatch} {_ask_for_fit(modes, frame, can_resize=bool(similar))}")
+    if fit == "resize":
+        regions = {size: Region(*size) for size in similar}
+    else:
+        regions = {s: fit if isinstance(fit, Region) else Region.centred(frame, s) for s in modes}
+    rigs = [modes[s].cropped(region, frame) for s, region in regions.items() if region.is_inside(s)]
+    if not rigs:
+        reason = "A resize keeps the aspect ratio" if fit == "resize" else "The crop does not fit"
+        raise CalibrationError(
+            f"{mismatch} {reason}. Correct --calib-fit, or calibrate this camera mode."
+        )
+    if not all(np.allclose(each.matrix(), rigs[0].matrix()) for each in rigs):
+        raise CalibrationError(
+            f"{mismatch} It could be made from any of them. Name the mode with --calib-size "
+            "(size= in load_rig)."
+        )
+    return rigs[0]
+
+
+def _same_aspect(size: Size, frame: Size) -> bool:
+    scale_x, scale_y = frame.width / size.width, frame.height / size.height
+    # Each side of a resized frame may have been rounded by up to a pixel.
+    return abs(scale_x - scale_y) <= max(1, scale_x) * (1 / size.width + 1 / size.height)
+
+
+def _ask_for_fit(modes: dict[Size, Rig], frame: Size, *, can_resize: bool) -> str:
+    # Programs sometimes store (height, width), or the size of both views together.
+    if all(mode.is_centred_in(frame) and not mode.is_centred_in(s) for s, mode in modes.items()):
+        return (
+            f"Its centre suits these frames. If its stated size is wrong, give --calib-size "
+            f"{frame}; otherwise give --calib-fit (size= and fit= in Python)."
+        )
+    resize = "resize if they are the whole picture scaled, " if can_resize else ""
+    return (
+        f"Say how the camera makes them, with --calib-fit (fit= in Python): {resize}crop if they "
+        "are its centre unscaled, or WxH+X+Y if they are that region scaled. If a frame holds two "
+        "views, check how it is split."
+    )

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from edgestereo.errors import CalibrationError, InputError
+from edgestereo.errors import CalibrationError, InputError, OutputError
 from edgestereo.formats.arrays import Array, Size, size_of
 from edgestereo.formats.files import check_writable, write_atomically
 from edgestereo.formats.pairs import PairFiles, find_pairs
 from edgestereo.formats.pixels import to_rgb_pair
 from edgestereo.geometry.calibration.opencv import check_rig_suffix, encode_rig
 from edgestereo.geometry.camera_model import CameraModel, Lens, as_tuple
-from edgestereo.geometry.cameras import Camera, make_pose, rig_from_cameras
+from edgestereo.geometry.cameras import Camera, build_rig, make_pose
 from edgestereo.geometry.chessboard import BoardViews, board_points, check_board, find_board
-from edgestereo.geometry.rig import Rig, warn_of_units
+from edgestereo.geometry.rig import Rig
 
 log = logging.getLogger(__name__)
 
@@ -56,12 +56,16 @@ def calibrate_folder(
     square_mm: float,
     lens: Lens = "pinhole",
     swap: bool = False,
+    unusual_rig: bool = False,
     track: Callable[[list[PairFiles]], Iterable[PairFiles]] = iter,
 ) -> CalibrationResult:
-    """Calibrate from a pair folder and write the rig. `track` wraps the pairs, to show progress."""
+    """Calibrate from a pair folder, and write the rig to `output`, which must be a new file.
+
+    `board` counts the inner corners. `track` wraps the list of pairs, to show progress.
+    """
     check_board(board)
     check_rig_suffix(output.suffix)
-    check_writable(output)
+    _check_new_file(output)
     pairs = find_pairs(folder, swap=swap)
     if len(pairs) > MAX_PAIRS:
         raise InputError(
@@ -69,8 +73,17 @@ def calibrate_folder(
             f"ones with: edgestereo capture DIR --board {board} -o PICKED"
         )
     result = _calibrate(track(pairs), board, square_mm / 1000, lens)
+    if not unusual_rig:
+        result.rig.check_units("Check that --square-mm is the side of a square in millimetres.")
+    _check_new_file(output)  # another run may have written it meanwhile
     write_atomically({output: encode_rig(result.rig, output.suffix)})
     return result
+
+
+def _check_new_file(path: Path) -> None:
+    check_writable(path)
+    if path.exists():
+        raise OutputError(f"{path} exists, and is not overwritten. Move it, or give another name.")
 
 
 def _calibrate(
@@ -103,7 +116,7 @@ def _calibrate(
             "The left views come from the camera on the right: they are swapped. Add --swap, here "
             "and wherever this camera is used."
         )
-    rig = warn_of_units(rig_from_cameras(fit.cameras))
+    rig = build_rig(fit.cameras)
     if error_px > _POOR_ERROR_SHARE * max(size):
         log.warning(
             "An error of %.1f px is poor. Use a flat board, hold it still, and for a lens wider "

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edgestereo import DepthEstimator, load_rig
+from edgestereo import CalibrationError, DepthEstimator, load_rig
 from edgestereo.data.datasets.benchmarks import find_benchmarks
 from edgestereo.formats.arrays import Size, size_of
 from edgestereo.formats.pairs import PairFiles, find_pairs
@@ -14,6 +14,7 @@ from edgestereo.geometry.camera_model import CameraModel
 from edgestereo.geometry.cameras import Camera, make_pose, rig_from_cameras
 from edgestereo.geometry.chessboard import find_board
 from edgestereo.geometry.rectification import Rectifier
+from tests.geometry.support import photograph_wall
 from tests.live_support import QUICK
 from tests.support import save_pair, shifted_pair, succeed, texture
 
@@ -31,15 +32,6 @@ def cameras(lens, turn=(0.02, -0.03, 0.015), shift=(-0.1, 0.004, 0.003)):
             SIZE,
         ),
     }
-
-
-def photograph_wall(camera, depth_m):
-    rays = camera.model.unproject(np.indices(SIZE[::-1])[::-1].reshape(2, -1).T)
-    to_world = np.linalg.inv(camera.pose)
-    rays = np.column_stack([rays, np.ones(len(rays))]) @ to_world[:3, :3].T
-    points_m = to_world[:3, 3] + rays * (depth_m - to_world[2, 3]) / rays[:, 2:]
-    places = (400 + 130 * points_m[:, :2]).reshape(*SIZE[::-1], 2).astype(np.float32)
-    return cv2.remap(texture(800, 800), places, None, cv2.INTER_LINEAR)
 
 
 @given(st.sampled_from(list(LENSES)), st.tuples(SMALL, SMALL, SMALL), SMALL, st.floats(0.5, 20))
@@ -65,7 +57,8 @@ def test_raw_views_of_a_wall_give_its_distance(lens, size):
         result = estimator.estimate(*views)
         assert np.nanmedian(result.confident_depth_m()) == pytest.approx(2, rel=0.03)
         assert (size_of(result.left), result.rig.camera_models) == (SIZE, None)
-        assert np.array_equal(estimator.estimate(*views, rectified=True).left, views[0])
+        with pytest.raises(CalibrationError, match="focal_px="):
+            estimator.estimate(*views, rectified=True)
 
 
 @pytest.mark.parametrize("size", [Size(240, 180), Size(100, 75)])

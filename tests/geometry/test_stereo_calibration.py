@@ -47,8 +47,16 @@ def test_calibrate_names_the_pairs_that_it_drops(chessboards, tmp_path):
     report = succeed_json("calibrate", *options, "--board", "9x6", "--lens", "fisheye")
     assert report["dropped"].keys() == {"01", "03", "04"}
     assert report["baseline_m"] == pytest.approx(3.343 * 0.025, rel=0.015)
+    (tmp_path / "rig.json").unlink()
+    assert "--square-mm" in fail("calibrate", *options, "--board", "9x6", "--square-mm", 0.025)
     assert "inner corners" in fail("calibrate", *options, "--board", "10x7")
     assert "swapped" in fail("calibrate", *options, "--board", "9x6", "--swap")
+
+
+def test_calibrate_refuses_to_overwrite_before_it_reads_a_pair(tmp_path):
+    (rig := tmp_path / "rig.yaml").write_text("earlier")
+    message = fail("calibrate", tmp_path / "absent", "--board", "9x6", "--square-mm", 25, "-o", rig)
+    assert ("not overwritten" in message, rig.read_text()) == (True, "earlier")
 
 
 def test_capture_keeps_only_sharp_boards_in_new_poses(chessboards, tmp_path):

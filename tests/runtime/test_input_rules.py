@@ -157,7 +157,7 @@ def test_what_is_too_near_gets_low_confidence_and_no_depth(model):
 
 
 def test_depth_uses_doffs_and_intrinsics_follow_the_frame():
-    rig = Rig(focal_px=1000, baseline_m=0.12, doffs_px=10, size=Size(384, 192))
+    rig = Rig(focal_px=1000, baseline_m=0.12, doffs_px=10, size=Size(384, 192), fit="resize")
     for size in (None, "128x64"):
         result = on_cpu(rig=rig, size=size).estimate(*PAIR)
         assert (result.rig.focal_px, result.rig.size) == (500, (192, 96))

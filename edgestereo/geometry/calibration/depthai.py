@@ -7,13 +7,15 @@ import numpy as np
 from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array, Size
 from edgestereo.geometry.calibration.documents import DISTORTION_COUNTS, Document, make_camera_model
-from edgestereo.geometry.camera_model import as_tuple
-from edgestereo.geometry.cameras import Camera, Cameras, make_pose, rig_from_cameras
+from edgestereo.geometry.cameras import Camera, Cameras, build_rig, make_pose, pick_pair
+from edgestereo.geometry.region import Region
 from edgestereo.geometry.rig import Rig
 
 _FISHEYE_TYPE = 1
-# The usual mono sensor's 720p mode crops rows from the top and bottom of 800p.
-_800P, _720P = Size(1280, 800), Size(1280, 720)
+_MAX_CHAIN_LENGTH = 32
+# The mono sensors' smaller modes, by the calibrated size: OV9282 at 800p and OV7251 at 480p.
+_CROPPED_MODES = {Size(1280, 800): Size(1280, 720), Size(640, 480): Size(640, 400)}
+_BINNED_MODES = {Size(1280, 800): Size(640, 400)}
 
 
 def is_depthai(document: Document) -> bool:
@@ -23,24 +25,28 @@ def is_depthai(document: Document) -> bool:
 def read_depthai(document: Document, cameras: Cameras | None) -> Rig:
     try:
         entries = {int(socket): Document(each) for socket, each in document.get("cameraData")}
-    except (TypeError, ValueError) as cause:
+    except (TypeError, ValueError, OverflowError) as cause:
         raise CalibrationError(
             "Its cameraData is damaged. Read it off the camera again."
         ) from cause
     stereo = Document(document.get("stereoRectificationData"))
     left, right = (int(stereo.number(f"{side}CameraSocket")) for side in ("left", "right"))
-    found = {socket: _camera(entry, _pose(entries, socket)) for socket, entry in entries.items()}
-    rig = rig_from_cameras(found, cameras := cameras or (left, right))
-    if rig.size != _800P:
-        return rig
-    cropped = {socket: _cropped_to_720p(camera) for socket, camera in found.items()}
-    return replace(rig, other_modes=(rig_from_cameras(cropped, cameras),))
+    pair = pick_pair(list(entries), cameras or (left, right))
+    found = {socket: _camera(entries[socket], _pose(entries, socket)) for socket in pair}
+    rig = build_rig(found)
+    modes = []
+    if rig.size and (size := _CROPPED_MODES.get(rig.size)):
+        region = Region.centred(size, rig.size)
+        modes.append(build_rig({key: each.cropped(region, size) for key, each in found.items()}))
+    if rig.size and (size := _BINNED_MODES.get(rig.size)):
+        modes.append(rig.resized(size))
+    return replace(rig, other_modes=tuple(modes))
 
 
 def _pose(entries: dict[int, Document], socket: int) -> Array:
     """Return a camera's pose relative to the last one in the chain of extrinsics."""
     to_last = np.eye(4)
-    for _ in entries:
+    for _ in range(_MAX_CHAIN_LENGTH):
         link = Document(entries[socket].get("extrinsics"))
         if (socket := int(link.number("toCameraSocket"))) not in entries:
             return np.linalg.inv(to_last)
@@ -56,9 +62,3 @@ def _camera(entry: Document, pose: Array) -> Camera:
         "fisheye" if entry.get("cameraType") == _FISHEYE_TYPE else "pinhole",
     )
     return Camera(model, pose, entry.size())
-
-
-def _cropped_to_720p(camera: Camera) -> Camera:
-    matrix = camera.model.matrix
-    matrix[1, 2] -= (_800P.height - _720P.height) / 2
-    return replace(camera, model=replace(camera.model, intrinsics=as_tuple(matrix)), size=_720P)

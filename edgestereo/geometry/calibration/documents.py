@@ -5,7 +5,8 @@ import json
 import math
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -16,12 +17,16 @@ import yaml
 
 from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array, Size
-from edgestereo.formats.records import plain_key
+from edgestereo.formats.maps import NPY_ERRORS
+from edgestereo.formats.records import MAX_NESTING, is_too_deep, plain_key
 from edgestereo.geometry.camera_model import CameraModel, Lens, as_tuple
 
 # Rectification maps may be stored beside the matrices, and are not read.
 _MAX_NPZ_ENTRY_BYTES = 10_000
-_MAX_DEPTH = 4
+_LONG_LIST = re.compile(r"\[(?:[-+.\w\s]*,){100}[-+.\w\s,]*\]")
+_MAX_NPZ_ENTRIES, _MAX_VALUES, _MAX_NUMBERS = 1000, 200_000, 16
+_TOO_MANY = f"It is over the limit of {_MAX_VALUES:,} values. Check that it is the right file."
+_TOO_DEEP = f"It is nested over the limit of {MAX_NESTING} levels. Check that it is the right file."
 DISTORTION_COUNTS = (4, 5, 8, 12, 14)
 _SIZE = ("resolution", "image_size", "img_size", "frame_size", "size")
 _LENSES: dict[str, Lens] = {
@@ -71,8 +76,11 @@ class Document:
     def size(self) -> Size | None:
         if self.has(*_SIZE):
             return frame_size(*self.numbers(_SIZE, 2))
-        if self.has("image_width", "width"):
-            return frame_size(*(self.number(f"image_{key}", key) for key in ("width", "height")))
+        for prefix in ("image_", "img_", "frame_", ""):
+            if self.has(f"{prefix}width"):
+                return frame_size(
+                    self.number(f"{prefix}width"), self.number(f"{prefix}height", "height")
+                )
         return None
 
 
@@ -82,14 +90,14 @@ def frame_size(width: float, height: float) -> Size:
     return Size(int(width), int(height))
 
 
-def _leaves(value: Any, depth: int = 0) -> Iterator[Any]:
+def _leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, Mapping):
         value = value.get("data")
-    if isinstance(value, list) and value and depth < _MAX_DEPTH:
+    if isinstance(value, list) and value:
         for each in value:
-            yield from _leaves(each, depth + 1)
+            yield from _leaves(each)
     elif isinstance(value, str) and value.strip():
-        yield from value.split()
+        yield from value.split(maxsplit=_MAX_NUMBERS)
     else:
         yield value
 
@@ -110,7 +118,8 @@ def make_camera_model(matrix: Array, distortion: Array, lens: Lens) -> CameraMod
     return CameraModel(as_tuple(matrix), as_tuple(kept), lens)
 
 
-class _Loader(yaml.BaseLoader):
+# libyaml's parser is many times faster, but PyYAML can be built without it.
+class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc]
     """Builds only strings, lists and mappings, whatever the tags, and refuses repeated keys."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
@@ -124,18 +133,15 @@ class _Loader(yaml.BaseLoader):
 
 
 def parse_text(text: str) -> Document:
-    start = text.lstrip()
+    """Parse XML, JSON or YAML, told apart by the first character. Raise CalibrationError."""
+    parsers: dict[str, Callable[[str], Any]] = {"<": _parse_xml, "{": json.loads}
     try:
-        if start.startswith("<"):
-            return Document(_from_xml(ElementTree.fromstring(start)))
-        if start.startswith("{"):
-            return Document(json.loads(text))
-        # OpenCV's first line is not valid YAML. `ros2 topic echo` leaves an empty document.
-        documents = yaml.load_all(re.sub(r"(?m)^%YAML.*", "", text), _Loader)
-        return Document(next(filter(None, documents), None))
+        content = parsers.get(text.lstrip()[:1], _parse_yaml)(text)
+    except RecursionError as cause:
+        raise CalibrationError(_TOO_DEEP) from cause
     except CalibrationError:
         raise
-    except (ElementTree.ParseError, ValueError, yaml.YAMLError, RecursionError) as cause:
+    except (ElementTree.ParseError, ValueError, yaml.YAMLError) as cause:
         reason = str(cause)
         if isinstance(cause, yaml.MarkedYAMLError) and cause.problem_mark:
             reason = f"{cause.problem}, at line {cause.problem_mark.line + 1}"
@@ -143,6 +149,49 @@ def parse_text(text: str) -> Document:
             f"It is damaged, or in an unknown format ({' '.join(reason.split())[:200]}). "
             "Correct it, or copy the file again."
         ) from cause
+    if is_too_deep(content):
+        raise CalibrationError(_TOO_DEEP)
+    return Document(content)
+
+
+def _parse_yaml(text: str) -> Any:
+    # OpenCV's first line is not valid YAML. Long lists are skipped, keeping the line numbers.
+    text = re.sub(r"(?m)^%YAML.*", "", text)
+    text = _LONG_LIST.sub(lambda match: "[skipped" + "\n " * match[0].count("\n") + "]", text)
+    _check_yaml_size(text)
+    # `ros2 topic echo` leaves an empty document.
+    return next(filter(None, yaml.load_all(text, _Loader)), None)
+
+
+def _check_yaml_size(text: str) -> None:
+    """Check the first document before it is built, counting each alias as a copy of its value."""
+    count = 0
+    open_collections: list[tuple[str | None, int]] = []
+    anchor_sizes: dict[str | None, int] = {}
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.AliasEvent):
+            count += anchor_sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            anchor_sizes[event.anchor] = 1 + len(event.value) // 100
+            count += anchor_sizes[event.anchor]
+        elif isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, count))
+            count += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = open_collections.pop()
+            anchor_sizes[anchor] = count - start
+            if not open_collections and anchor_sizes[anchor] > 1:
+                return
+        if count > _MAX_VALUES or len(open_collections) > MAX_NESTING:
+            raise CalibrationError(_TOO_MANY if count > _MAX_VALUES else _TOO_DEEP)
+
+
+def _parse_xml(text: str) -> Any:
+    if "<!ENTITY" in text:
+        raise CalibrationError("It declares XML entities, which are not read. Write them out.")
+    if text.count("<") > 2 * _MAX_VALUES or text.count("=") > _MAX_VALUES:
+        raise CalibrationError(_TOO_MANY)
+    return _from_xml(ElementTree.fromstring(text.lstrip()))
 
 
 def _from_xml(element: ElementTree.Element) -> Any:
@@ -150,15 +199,31 @@ def _from_xml(element: ElementTree.Element) -> Any:
 
 
 def parse_npz(content: bytes) -> Document:
+    """Read an archive's small arrays. Large ones and pickled objects are skipped."""
     values = {}
     try:
-        with np.load(io.BytesIO(content)) as archive:
-            for entry in archive.zip.infolist():
-                # NumPy refuses pickled objects, which are then skipped.
-                with suppress(ValueError, MemoryError):
-                    if entry.file_size <= _MAX_NPZ_ENTRY_BYTES:
-                        name = entry.filename.removesuffix(".npy")
-                        values[name] = np.asarray(archive[name]).tolist()
-    except (zipfile.BadZipFile, OSError, EOFError) as cause:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if len(entries := archive.infolist()) > _MAX_NPZ_ENTRIES:
+                raise CalibrationError(
+                    f"It is over the limit of {_MAX_NPZ_ENTRIES} arrays. Save only the calibration."
+                )
+            for entry in entries:
+                # NumPy writes only these two methods, and the others can expand without bound.
+                is_bounded = entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+                if is_bounded and entry.file_size <= _MAX_NPZ_ENTRY_BYTES:
+                    with archive.open(entry) as file:
+                        stored = file.read(_MAX_NPZ_ENTRY_BYTES)
+                    values[entry.filename.removesuffix(".npy")] = _small_array(stored)
+    except CalibrationError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, ValueError) as cause:
         raise CalibrationError("It is not a complete npz file. Copy it again.") from cause
     return Document(values)
+
+
+def _small_array(stored: bytes) -> Any:
+    with suppress(*NPY_ERRORS):
+        array = np.lib.format.read_array(io.BytesIO(stored))
+        if array.size <= _MAX_NUMBERS and array.dtype.kind != "V":
+            return array.ravel().tolist() if array.ndim else array.item()
+    return None

@@ -8,7 +8,7 @@ from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array
 from edgestereo.geometry.calibration.documents import Document, make_camera_model, parse_lens
 from edgestereo.geometry.camera_model import camera_matrix
-from edgestereo.geometry.cameras import Camera, Cameras, check_pose, rig_from_cameras
+from edgestereo.geometry.cameras import Camera, Cameras, build_rig, check_pose
 from edgestereo.geometry.rig import Rig
 
 
@@ -53,4 +53,4 @@ def read_kalibr(document: Document, cameras: Cameras | None) -> Rig:
         else:
             raise CalibrationError(f"It gives no pose for cam{number}. Use Kalibr's full output.")
         found[number] = _camera(entry, pose)
-    return rig_from_cameras(found, cameras)
+    return build_rig(found, cameras)

@@ -7,7 +7,7 @@ from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array
 from edgestereo.geometry.calibration.documents import frame_size
 from edgestereo.geometry.calibration.key_value import KeyValueText
-from edgestereo.geometry.cameras import Cameras, pick_pair, rectified_camera, rig_from_cameras
+from edgestereo.geometry.cameras import Cameras, build_rig, pick_pair, rectified_camera
 from edgestereo.geometry.rig import Rig
 
 log = logging.getLogger(__name__)
@@ -50,4 +50,4 @@ def read_kitti(text: str, cameras: Cameras | None) -> Rig:
     pair = {number: found[number].reshape(3, 4).copy() for number in (left, right)}
     for number, projection in pair.items():
         projection[:, 3] = found[number][3] - found[left][3], 0, 0
-    return rig_from_cameras({number: rectified_camera(each, size) for number, each in pair.items()})
+    return build_rig({number: rectified_camera(each, size) for number, each in pair.items()})

@@ -35,6 +35,7 @@ def read_middlebury(text: str, cameras: Cameras | None) -> Rig:
         doffs_px=doffs_px,
         centre_px=(float(left[0, 2]), float(left[1, 2])),
         size=frame_size(entries.number("width"), entries.number("height")) if has_size else None,
+        unusual_rig=True,  # `load_rig` checks the units of every format
     )
 
 

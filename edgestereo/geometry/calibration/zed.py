@@ -10,7 +10,7 @@ from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Size
 from edgestereo.geometry.calibration.documents import Document, make_camera_model
 from edgestereo.geometry.camera_model import camera_matrix
-from edgestereo.geometry.cameras import Camera, Cameras, make_pose, rig_from_cameras
+from edgestereo.geometry.cameras import Camera, Cameras, build_rig, make_pose
 from edgestereo.geometry.rig import Rig
 
 _MODES = {
@@ -32,14 +32,14 @@ def is_zed(text: str) -> bool:
 def read_zed(text: str, cameras: Cameras | None) -> Rig:
     parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes="#;")
     try:
-        parser.read_string("\n".join(line.strip() for line in text.splitlines()))
+        parser.read_string("\n".join(" ".join(line.split()) for line in text.splitlines()))
     except configparser.Error as cause:
         reason = " ".join(cause.message.split())[:200]
         raise CalibrationError(f"It is damaged ({reason}). Download it again.") from cause
     sections = {name.upper(): Document(parser[name]) for name in parser.sections()}
     try:
         rigs = [
-            rig_from_cameras(_cameras(sections, mode), cameras)
+            build_rig(_cameras(sections, mode), cameras)
             for mode in _MODES
             if f"LEFT_CAM_{mode}" in sections
         ]

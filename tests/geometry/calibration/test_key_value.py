@@ -59,6 +59,8 @@ def test_a_calibration_as_people_save_it(load, text, saved):
         (MIDDLEBURY_CALIB.replace("doffs=5", "doffs=20"), {}, "5 px apart"),
         (MIDDLEBURY_CALIB + "baseline=60", {}, "Lines 4 and 8"),
         (MIDDLEBURY_CALIB, {"units": "m"}, "always in mm"),
+        (MIDDLEBURY_CALIB.replace("=120", "=0.12"), {}, "always in mm: correct the file"),
+        (KITTI_CALIB.replace("-350", "-350000"), {}, "baseline is 500 m.*--units mm"),
         (MIDDLEBURY_CALIB.encode("utf-16"), {}, "UTF-8"),
         (KITTI_CALIB[:60], {}, "Line 2 .* 12 numbers"),
         (KITTI_CALIB.replace("-350", "350"), {}, "swapped"),

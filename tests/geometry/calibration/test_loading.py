@@ -1,7 +1,10 @@
+import json
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
+import PIL.Image
 import pytest
 
 from edgestereo import CalibrationError, load_rig
@@ -86,7 +89,37 @@ def test_each_camera_mode_has_its_own_intrinsics(data):
     assert zed.for_frame(Size(1920, 1080)).camera_models[0].matrix[0, 2] == 1017.87
     assert zed.for_frame(Size(672, 376)).focal_px == pytest.approx(350, abs=0.1)
     with pytest.raises(CalibrationError, match=r"1280x720 or 1920x1080.*any of them"):
-        zed.for_frame(Size(640, 360))
+        replace(zed, fit="resize").for_frame(Size(640, 360))
+    hd = load_rig(data / "calibration/zed/SN0001.conf", size="1280x720", fit="resize")
+    assert hd.for_frame(Size(640, 360)).focal_px == zed.focal_px / 2
     oak = load_rig(data / "calibration/depthai/depthai_calib.json")
     assert oak.for_frame(Size(1280, 720)).centre_px[1] == pytest.approx(oak.centre_px[1] - 40)
     assert oak.for_frame(Size(640, 400)).focal_px == pytest.approx(oak.focal_px / 2)
+    assert replace(oak, fit="resize").for_frame(Size(320, 200)).focal_px == oak.focal_px / 4
+    with pytest.raises(CalibrationError, match="--calib-fit"):
+        oak.for_frame(Size(320, 200))
+
+
+def test_the_benchmarks_files_fit_their_own_images(data):
+    views = [*data.glob("middlebury/**/im0.png"), *data.glob("eth3d/**/im0.png")]
+    assert views
+    for view in views:
+        with PIL.Image.open(view) as image:
+            rig = load_rig(view.parent)
+            assert rig.for_rectified_input().for_frame(image.size) == rig
+    assert load_rig(data / "sequences/highway").for_frame((1241, 376)).focal_px == 718.856
+
+
+def test_a_depthai_480p_sensor_crops_its_400p_mode(tmp_path):
+    camera = {"width": 640, "height": 480, "distortionCoeff": [0.0] * 14}
+    camera["intrinsicMatrix"] = [[450, 0, 320], [0, 450, 240], [0, 0, 1]]
+    link = {"rotationMatrix": np.eye(3).tolist(), "translation": {"x": -7.5, "y": 0, "z": 0}}
+    cameras = [
+        [socket, camera | {"extrinsics": link | {"toCameraSocket": following}}]
+        for socket, following in ((1, 2), (2, -1))
+    ]
+    stereo = {"leftCameraSocket": 1, "rightCameraSocket": 2}
+    content = {"cameraData": cameras, "stereoRectificationData": stereo}
+    (path := tmp_path / "oak.json").write_text(json.dumps(content))
+    rig = load_rig(path).for_frame(Size(640, 400))
+    assert (rig.focal_px, rig.baseline_m, rig.centre_px) == (450, 0.075, (320, 200))
