@@ -1,8 +1,9 @@
-"""Files that hold one number a pixel: PFM, NumPy's, and scaled 16-bit PNG."""
+"""Disparity and depth maps as PFM, .npy and scaled 16-bit PNG files."""
 
 import io
 import re
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -14,12 +15,22 @@ from edgestereo.formats.images import encode_png, read_image
 MAP_SUFFIXES = (".pfm", ".npy", ".png")
 KITTI_STEPS_PER_PX = 256
 PNG_MAX_STEPS = 2**16 - 1
+# What NumPy's reader raises for a damaged header, or one that states a huge shape.
+NPY_ERRORS = (
+    ValueError,
+    TypeError,
+    OverflowError,
+    MemoryError,
+    RecursionError,
+    SyntaxError,
+    TokenError,
+)
 _MAX_MAP_MB = 12 * MAX_SIDE_PX**2 // 10**6 + 1
 _PFM_HEADER = re.compile(rb"P([fF])\s+(\d{1,9})\s+(\d{1,9})\s+([-+]?)[\d.][\d.eE+-]*[ \t]*\r?\n")
 
 
 def read_pfm(path: Path) -> FloatMap:
-    """The scale's sign is the byte order. Its size is ignored: Middlebury's values are pixels."""
+    """Read a PFM's first channel. Like Middlebury, use the scale only for the byte order."""
     content = read_file(path, _MAX_MAP_MB)
     header = _PFM_HEADER.match(content[:256])
     if header is None:
@@ -39,14 +50,14 @@ def encode_pfm(values: FloatMap) -> bytes:
 
 
 def read_npy(path: Path) -> FloatMap:
+    content = read_file(path, _MAX_MAP_MB)
     try:
-        values = np.lib.format.read_array(io.BytesIO(read_file(path, _MAX_MAP_MB))).squeeze()
-    except InputError:
-        raise
-    except (ValueError, MemoryError) as cause:
-        raise InputError(f"{path} is not a whole NumPy array. Save it with np.save.") from cause
+        values = np.lib.format.read_array(io.BytesIO(content)).squeeze()
+    except NPY_ERRORS as cause:
+        raise InputError(f"{path} is not a complete NumPy array. Save it with np.save.") from cause
     if values.ndim != 2 or values.dtype.kind not in "fiu":
-        raise InputError(f"{path} holds {values.dtype} {values.shape}. Save one number a pixel.")
+        raise InputError(f"{path} holds {values.dtype} {values.shape}. Save a 2-D numeric array.")
+    check_size(size_of(values), path)
     return values.astype(np.float32)
 
 
@@ -57,7 +68,7 @@ def encode_npy(values: FloatMap) -> bytes:
 
 
 def read_png16(path: Path, steps_per_unit: float) -> FloatMap:
-    """Zero means unknown, and comes back as NaN."""
+    """Read a 16-bit PNG and divide by `steps_per_unit`. Zero means unknown, and becomes NaN."""
     steps = read_image(path)
     if steps.dtype != np.uint16 or steps.ndim != 2:
         raise InputError(f"{path} is not a 16-bit grey PNG. Use the data set's original file.")
@@ -65,13 +76,13 @@ def read_png16(path: Path, steps_per_unit: float) -> FloatMap:
 
 
 def encode_png16(values: FloatMap, steps_per_unit: float) -> bytes:
-    """What is unknown, or too large for 16 bits, is stored as zero; all else as at least one."""
+    """Encode scaled values as at least 1. NaN and values too large for 16 bits become 0."""
     steps = np.rint(values * steps_per_unit)
     return encode_png(np.where(steps <= PNG_MAX_STEPS, np.maximum(steps, 1), 0).astype(np.uint16))
 
 
 def read_disparity(path: Path) -> FloatMap:
-    """By suffix: PFM, NumPy's, or KITTI's PNG. Unknown pixels are not finite."""
+    """Read (H, W) float32 pixels from a .pfm, .npy or KITTI .png. Unknown is NaN or infinite."""
     match path.suffix.lower():
         case ".pfm":
             return read_pfm(path)

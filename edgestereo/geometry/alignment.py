@@ -7,7 +7,12 @@ import numpy as np
 
 from edgestereo.formats.arrays import Array, Image, size_of
 from edgestereo.formats.pixels import to_grey
-from edgestereo.geometry.sparse_matching import match_patches, refine_shifts, textured_points
+from edgestereo.geometry.sparse_matching import (
+    match_both_ways,
+    match_patches,
+    refine_shifts,
+    textured_points,
+)
 from edgestereo.geometry.vertical_alignment import Drift, fit_drift
 
 SWAPPED = "The views look swapped. Give the left camera's view first, or add --swap."
@@ -18,9 +23,9 @@ UNRECTIFIED = (
 )
 # At half size. Most pairs are settled by the first, narrower search.
 _CELLS, _REACH_X_PX, _REACHES_Y_PX = (8, 5), 96, (1, 3)
-_USUAL_DRIFT_PX, _CONFIRMING_REACH_Y_PX = 0.6, 24
+_USUAL_DRIFT_PX, _CONFIRMING_REACH_PX = 0.6, (96, 24)
 # At a quarter of the size, for pairs that match nowhere near their own rows.
-_WIDE_CELLS, _WIDE_REACH_PX = (14, 9), (64, 24)
+_WIDE_CELLS, _WIDE_REACH_PX = (16, 12), (64, 24)
 _MIN_MATCHES, _CONCLUSIVE_SHARE, _MAJORITY = 6, 0.25, 0.75
 _MIN_DISPARITY_PX, _SAME_PLACE_PX = 1.0, 0.1
 
@@ -46,16 +51,14 @@ def check_views(left: Image, right: Image) -> ViewCheck:
         needed = max(_CONCLUSIVE_SHARE * len(points), _MAJORITY * len(matched))
         if found.drift and agreeing >= needed and found.drift.largest_px(size) < 2 * reach_y_px:
             break
-    if found.problem or (found.drift and found.drift.largest_px(size) > _USUAL_DRIFT_PX):
-        # On a repeating pattern, the rival of a false match may lie just outside those rows.
-        confirmed = match_patches(
-            halves[0], halves[1], matched, _REACH_X_PX, _CONFIRMING_REACH_Y_PX
-        )
-        found, _ = _explain(greys, *confirmed)
-    if found.drift:
+    if found.drift and not found.problem and found.drift.largest_px(size) < _USUAL_DRIFT_PX:
+        return found
+    # On a repeating pattern, the rival of a false match may lie just outside the rows searched.
+    matched, shifts_px = match_both_ways(halves[0], halves[1], matched, *_CONFIRMING_REACH_PX)
+    if (found := _explain(greys, matched, shifts_px)[0]).drift:
         return found
     # Many sure matches that no drift explains come from lens distortion that was left in.
-    scattered = len(matched) > len(points) / 2 and np.median(np.abs(shifts_px[:, 1])) >= 1
+    scattered = len(matched) > len(points) / 3 and np.median(np.abs(shifts_px[:, 1])) >= 1
     return ViewCheck(UNRECTIFIED if scattered or _rows_differ(halves) else None)
 
 
@@ -75,11 +78,7 @@ def _rows_differ(halves: list[Array]) -> bool:
     """Return whether the patches that match anywhere mostly do so far from their own row."""
     left, right = map(cv2.pyrDown, halves)
     points = textured_points(left, _WIDE_CELLS)
-    points, shifts_px = match_patches(left, right, points, *_WIDE_REACH_PX)
-    # A patch whose true match is out of view can still match by chance, but seldom both ways.
-    partners, back_px = match_patches(right, left, points + shifts_px, *_WIDE_REACH_PX)
-    mutual = (np.abs((partners + back_px)[:, None] - points).max(2) <= 1).any(1)
-    offsets_px = -back_px[mutual, 1]
+    offsets_px = match_both_ways(left, right, points, *_WIDE_REACH_PX)[1][:, 1]
     off_row, on_row = offsets_px[np.abs(offsets_px) > 1], np.sum(offsets_px == 0)
     if len(off_row) < max(_MIN_MATCHES, _MAJORITY * (len(off_row) + on_row)):
         return False

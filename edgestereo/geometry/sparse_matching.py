@@ -53,6 +53,19 @@ def match_patches(
     return points[unique], shifts_px[unique]
 
 
+def match_both_ways(
+    left: Array, right: Array, points: Array, reach_x_px: int, reach_y_px: int
+) -> tuple[Array, Array]:
+    """Like `match_patches`, but keep only the matches that lead back to their own point.
+
+    A patch whose true match is out of view can match by chance, but seldom both ways.
+    """
+    points, shifts_px = match_patches(left, right, points, reach_x_px, reach_y_px)
+    partners, back_px = match_patches(right, left, points + shifts_px, reach_x_px, reach_y_px)
+    mutual = (np.abs((partners + back_px)[:, None] - points).max(2) <= 1).any(0)
+    return points[mutual], shifts_px[mutual]
+
+
 def refine_shifts(left: Array, right: Array, points_px: Array, shifts_px: Array) -> Array:
     """Refine (N, 2) shifts to a fraction of a pixel, by Lucas-Kanade on standardised patches.
 

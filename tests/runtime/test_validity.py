@@ -9,9 +9,11 @@ import pytest
 from edgestereo import DepthEstimator, Rig
 from edgestereo.data.demo_pair import motorcycle
 from edgestereo.data.metrics import measure_errors
+from edgestereo.geometry.cameras import rig_from_cameras
 from edgestereo.runtime import alignment, health
 from edgestereo.runtime.sources.base import Source, SourceOptions
-from tests.geometry.test_rectification import cameras, photograph_wall, rig_from_cameras
+from tests.geometry.support import photograph_wall
+from tests.geometry.test_rectification import cameras
 from tests.support import moved, shifted_pair, texture
 
 RIG = Rig(focal_px=500, baseline_m=0.1)

@@ -1,11 +1,13 @@
-"""YAML, JSON, XML and npz files as plain nested data, and the numbers inside them."""
+"""Parsing YAML, JSON, XML and npz files into nested data, and reading numbers from it."""
 
 import io
 import json
 import math
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 from xml.etree import ElementTree
@@ -15,14 +17,18 @@ import yaml
 
 from edgestereo.errors import CalibrationError
 from edgestereo.formats.arrays import Array, Size
-from edgestereo.formats.records import plain_key
-from edgestereo.geometry.calibration.entries import frame_size
-from edgestereo.geometry.camera_model import CameraModel, Lens, as_numbers
+from edgestereo.formats.maps import NPY_ERRORS
+from edgestereo.formats.records import MAX_NESTING, is_too_deep, plain_key
+from edgestereo.geometry.camera_model import CameraModel, Lens, as_tuple
 
 # Rectification maps may be stored beside the matrices, and are not read.
 _MAX_NPZ_ENTRY_BYTES = 10_000
-_MAX_DEPTH = 4
+_LONG_LIST = re.compile(r"\[(?:[-+.\w\s]*,){100}[-+.\w\s,]*\]")
+_MAX_NPZ_ENTRIES, _MAX_VALUES, _MAX_NUMBERS = 1000, 200_000, 16
+_TOO_MANY = f"It is over the limit of {_MAX_VALUES:,} values. Check that it is the right file."
+_TOO_DEEP = f"It is nested over the limit of {MAX_NESTING} levels. Check that it is the right file."
 DISTORTION_COUNTS = (4, 5, 8, 12, 14)
+_SIZE = ("resolution", "image_size", "img_size", "frame_size", "size")
 _LENSES: dict[str, Lens] = {
     **dict.fromkeys(("pinhole", "plumbbob", "rationalpolynomial", "none"), "pinhole"),
     **dict.fromkeys(("radtan", "radialtangential"), "pinhole"),
@@ -31,7 +37,7 @@ _LENSES: dict[str, Lens] = {
 
 
 class Document:
-    """Keys match whatever their case and punctuation."""
+    """A parsed mapping, whose keys match regardless of case and punctuation."""
 
     def __init__(self, content: object) -> None:
         items = content.items() if isinstance(content, Mapping) else ()
@@ -44,7 +50,7 @@ class Document:
         return self.get(*keys) is not None
 
     def numbers(self, keys: str | tuple[str, ...], *counts: int) -> Array:
-        """Under the first of the keys that is there."""
+        """Return the first present key's numbers, flattened. Their count must be in `counts`."""
         keys = (keys,) if isinstance(keys, str) else keys
         if not self.has(*keys):
             raise CalibrationError(f"It has no {keys[0]}. Give the file that holds it too.")
@@ -60,30 +66,43 @@ class Document:
             )
         return np.array(found)
 
-    def number(self, *keys: str) -> float:
-        return float(self.numbers(keys, 1)[0])
+    def number(self, *keys: str, default: float | None = None) -> float:
+        return float(self.numbers(keys, 1)[0]) if default is None or self.has(*keys) else default
+
+    def distortion(self, *keys: str) -> Array:
+        """Return the distortion coefficients, which are zeros if the key is absent or empty."""
+        return self.numbers(keys, *DISTORTION_COUNTS) if self.get(*keys) else np.zeros(5)
 
     def size(self) -> Size | None:
-        if self.has(*(both := ("resolution", "image_size", "img_size", "frame_size", "size"))):
-            return frame_size(*self.numbers(both, 2))
-        if self.has("image_width", "width"):
-            return frame_size(*(self.number(f"image_{key}", key) for key in ("width", "height")))
+        if self.has(*_SIZE):
+            return frame_size(*self.numbers(_SIZE, 2))
+        for prefix in ("image_", "img_", "frame_", ""):
+            if self.has(f"{prefix}width"):
+                return frame_size(
+                    self.number(f"{prefix}width"), self.number(f"{prefix}height", "height")
+                )
         return None
 
 
-def _leaves(value: Any, depth: int = 0) -> Iterator[Any]:
+def frame_size(width: float, height: float) -> Size:
+    if width % 1 or height % 1:
+        raise CalibrationError(f"The frame size is {width:g}x{height:g}. Give whole pixels.")
+    return Size(int(width), int(height))
+
+
+def _leaves(value: Any) -> Iterator[Any]:
     if isinstance(value, Mapping):
         value = value.get("data")
-    if isinstance(value, list) and value and depth < _MAX_DEPTH:
+    if isinstance(value, list) and value:
         for each in value:
-            yield from _leaves(each, depth + 1)
+            yield from _leaves(each)
     elif isinstance(value, str) and value.strip():
-        yield from value.split()
+        yield from value.split(maxsplit=_MAX_NUMBERS)
     else:
         yield value
 
 
-def lens_named(name: object) -> Lens:
+def parse_lens(name: object) -> Lens:
     if plain_key(name) not in _LENSES:
         raise CalibrationError(
             f"Its lens model is {str(name)[:40]!r}. Calibrate with a pinhole (radial-tangential) "
@@ -96,15 +115,12 @@ def make_camera_model(matrix: Array, distortion: Array, lens: Lens) -> CameraMod
     if lens == "fisheye" and distortion[4:].any():
         raise CalibrationError("A fisheye lens has four coefficients, and this has more. Check it.")
     kept = distortion[:4] if lens == "fisheye" else distortion
-    return CameraModel(as_numbers(matrix), as_numbers(kept), lens)
+    return CameraModel(as_tuple(matrix), as_tuple(kept), lens)
 
 
-def camera_matrix(fx: float, fy: float, cx: float, cy: float) -> Array:
-    return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
-
-
-class _Loader(yaml.BaseLoader):
-    """It builds only text, lists and mappings, whatever the tags."""
+# libyaml's parser is many times faster, but PyYAML can be built without it.
+class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc]
+    """Builds only strings, lists and mappings, whatever the tags, and refuses repeated keys."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()
@@ -117,25 +133,65 @@ class _Loader(yaml.BaseLoader):
 
 
 def parse_text(text: str) -> Document:
-    start = text.lstrip()
+    """Parse XML, JSON or YAML, told apart by the first character. Raise CalibrationError."""
+    parsers: dict[str, Callable[[str], Any]] = {"<": _parse_xml, "{": json.loads}
     try:
-        if start.startswith("<"):
-            return Document(_from_xml(ElementTree.fromstring(start)))
-        if start.startswith("{"):
-            return Document(json.loads(text))
-        # OpenCV's first line is not valid YAML. `ros2 topic echo` leaves an empty document.
-        documents = yaml.load_all(re.sub(r"(?m)^%YAML.*", "", text), _Loader)
-        return Document(next(filter(None, documents), None))
+        content = parsers.get(text.lstrip()[:1], _parse_yaml)(text)
+    except RecursionError as cause:
+        raise CalibrationError(_TOO_DEEP) from cause
     except CalibrationError:
         raise
-    except (ElementTree.ParseError, ValueError, yaml.YAMLError, RecursionError) as cause:
+    except (ElementTree.ParseError, ValueError, yaml.YAMLError) as cause:
         reason = str(cause)
         if isinstance(cause, yaml.MarkedYAMLError) and cause.problem_mark:
             reason = f"{cause.problem}, at line {cause.problem_mark.line + 1}"
         raise CalibrationError(
-            f"It is damaged, or in no format that is known ({' '.join(reason.split())[:200]}). "
+            f"It is damaged, or in an unknown format ({' '.join(reason.split())[:200]}). "
             "Correct it, or copy the file again."
         ) from cause
+    if is_too_deep(content):
+        raise CalibrationError(_TOO_DEEP)
+    return Document(content)
+
+
+def _parse_yaml(text: str) -> Any:
+    # OpenCV's first line is not valid YAML. Long lists are skipped, keeping the line numbers.
+    text = re.sub(r"(?m)^%YAML.*", "", text)
+    text = _LONG_LIST.sub(lambda match: "[skipped" + "\n " * match[0].count("\n") + "]", text)
+    _check_yaml_size(text)
+    # `ros2 topic echo` leaves an empty document.
+    return next(filter(None, yaml.load_all(text, _Loader)), None)
+
+
+def _check_yaml_size(text: str) -> None:
+    """Check the first document before it is built, counting each alias as a copy of its value."""
+    count = 0
+    open_collections: list[tuple[str | None, int]] = []
+    anchor_sizes: dict[str | None, int] = {}
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.AliasEvent):
+            count += anchor_sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            anchor_sizes[event.anchor] = 1 + len(event.value) // 100
+            count += anchor_sizes[event.anchor]
+        elif isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, count))
+            count += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = open_collections.pop()
+            anchor_sizes[anchor] = count - start
+            if not open_collections and anchor_sizes[anchor] > 1:
+                return
+        if count > _MAX_VALUES or len(open_collections) > MAX_NESTING:
+            raise CalibrationError(_TOO_MANY if count > _MAX_VALUES else _TOO_DEEP)
+
+
+def _parse_xml(text: str) -> Any:
+    if "<!ENTITY" in text:
+        raise CalibrationError("It declares XML entities, which are not read. Write them out.")
+    if text.count("<") > 2 * _MAX_VALUES or text.count("=") > _MAX_VALUES:
+        raise CalibrationError(_TOO_MANY)
+    return _from_xml(ElementTree.fromstring(text.lstrip()))
 
 
 def _from_xml(element: ElementTree.Element) -> Any:
@@ -143,21 +199,31 @@ def _from_xml(element: ElementTree.Element) -> Any:
 
 
 def parse_npz(content: bytes) -> Document:
+    """Read an archive's small arrays. Large ones and pickled objects are skipped."""
+    values = {}
     try:
-        with np.load(io.BytesIO(content)) as archive:
-            values = {}
-            for entry in archive.zip.infolist():
-                if entry.file_size <= _MAX_NPZ_ENTRY_BYTES:
-                    name = entry.filename.removesuffix(".npy")
-                    values[name] = _small_array(archive, name)
-    except (zipfile.BadZipFile, OSError, EOFError) as cause:
-        raise CalibrationError("It is not a whole npz file. Copy it again.") from cause
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if len(entries := archive.infolist()) > _MAX_NPZ_ENTRIES:
+                raise CalibrationError(
+                    f"It is over the limit of {_MAX_NPZ_ENTRIES} arrays. Save only the calibration."
+                )
+            for entry in entries:
+                # NumPy writes only these two methods, and the others can expand without bound.
+                is_bounded = entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+                if is_bounded and entry.file_size <= _MAX_NPZ_ENTRY_BYTES:
+                    with archive.open(entry) as file:
+                        stored = file.read(_MAX_NPZ_ENTRY_BYTES)
+                    values[entry.filename.removesuffix(".npy")] = _small_array(stored)
+    except CalibrationError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, ValueError) as cause:
+        raise CalibrationError("It is not a complete npz file. Copy it again.") from cause
     return Document(values)
 
 
-def _small_array(archive: Any, name: str) -> Any:
-    """None for pickled objects, which are never loaded."""
-    try:
-        return np.asarray(archive[name]).tolist()
-    except (ValueError, MemoryError):
-        return None
+def _small_array(stored: bytes) -> Any:
+    with suppress(*NPY_ERRORS):
+        array = np.lib.format.read_array(io.BytesIO(stored))
+        if array.size <= _MAX_NUMBERS and array.dtype.kind != "V":
+            return array.ravel().tolist() if array.ndim else array.item()
+    return None
