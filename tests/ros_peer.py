@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import rclpy
-from rclpy.qos import qos_profile_sensor_data
+from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2
 
 views = np.load(sys.argv[1])
@@ -21,15 +21,16 @@ topics = {
 }
 for topic, kind in topics.items():
     node.create_subscription(kind, f"/robot/{topic}", lambda m, t=topic: heard.update({t: m}), 2)
+latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 publishers = [
     (
-        node.create_publisher(Image, f"/{side}/image_raw", qos_profile_sensor_data),
-        node.create_publisher(CameraInfo, f"/{side}/camera_info", 2),
+        node.create_publisher(Image, f"/{side}/image_raw", qos),
+        node.create_publisher(CameraInfo, f"/{side}/camera_info", latched),
     )
-    for side in ("left", "right")
+    for side, qos in {"left": 5, "right": qos_profile_sensor_data}.items()
 ]
 sources = ["ros:/left/image_raw", "ros:/right/image_raw"]
-options = ["--model", "zero-rt", "--ros", "--ros-namespace", "/robot"]
+options = ["--model", "zero-rt", "--ros", "--ros-namespace", "/robot", "--min-depth-m", "3"]
 live = subprocess.Popen(
     [sys.executable, "-m", "edgestereo", "live", *sources, *options], stdout=sys.stderr
 )
@@ -46,10 +47,16 @@ while len(heard) < len(topics) and time.monotonic() < deadline and live.poll() i
         info = CameraInfo(width=width, height=height, distortion_model="plumb_bob", d=[0.0] * 5)
         info.k, info.r, info.p = matrix.ravel(), np.eye(3).ravel(), projection.ravel()
         images.publish(image)
-        infos.publish(info)
+        if len(stamps) == 1:
+            infos.publish(info)
     until = time.monotonic() + 0.1
     while time.monotonic() < until:
         rclpy.spin_once(node, timeout_sec=0.02)
+subscribed = [
+    each.qos_profile.reliability.name
+    for side in ("left", "right")
+    for each in node.get_subscriptions_info_by_topic(f"/{side}/image_raw")
+]
 live.terminate()
 status = live.wait()
 depth, left, info, cloud = (heard[topic] for topic in topics)
@@ -57,6 +64,8 @@ fields = {each.name: ("<u4" if each.name == "rgb" else "<f4", each.offset) for e
 points = np.frombuffer(cloud.data, fields).reshape(cloud.height, cloud.width)
 report = {
     "status": status,
+    "subscribed": subscribed,
+    "too_near": bool(np.isneginf(np.frombuffer(depth.data, "<f4")).mean() > 0.05),
     "encodings": [depth.encoding, left.encoding],
     "frames": sorted({each.header.frame_id for each in heard.values()}),
     "stamped_at_capture": all(each.header.stamp in stamps for each in heard.values()),

@@ -127,4 +127,4 @@ def _summarise(reports: list[PairReport], sink: FileSink, *, has_rig: bool) -> N
         say(f"Wrote {', '.join(sink.suffixes)} of {count} to {sink.target}")
     else:
         for kind, path in zip(sink.suffixes, reports[0].files, strict=True):
-            say(f"Wrote the {kind} to {path}")
+            say(f"Wrote the {kind.replace('too_near', 'too-near mask')} to {path}")

@@ -12,6 +12,7 @@ from edgestereo.cli.terminal import log_to_stderr, printable
 from edgestereo.errors import EdgeStereoError
 from edgestereo.version import VERSION
 
+_OUT_OF_MEMORY = "Out of memory. Use smaller images or a smaller --size, or close other programs."
 _MODULES = {
     "demo": "demo",
     "depth": "depth",
@@ -29,10 +30,10 @@ _MODULES = {
 }
 
 
-def _import_for_good(name: str) -> ModuleType:
-    """What an import makes lives until exit, so the garbage collector is kept from walking it.
+def _import_without_gc(name: str) -> ModuleType:
+    """Import a module, and exempt what it creates from garbage collection, as it lives until exit.
 
-    Those walks, during the import and again at exit, take a tenth of a short command's time.
+    Collections during the import and at exit would take a tenth of a short command's time.
     """
     if name in sys.modules or not gc.isenabled():
         return importlib.import_module(name)
@@ -45,7 +46,7 @@ def _import_for_good(name: str) -> ModuleType:
 
 
 class _Commands(click.Group):
-    """Loads only the command that is run, and words a user's mistake without a traceback."""
+    """Loads only the command that is run, and reports a user's mistake with no traceback."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
@@ -53,7 +54,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        command: click.Command = _import_for_good(f"edgestereo.cli.{_MODULES[cmd_name]}").command
+        command: click.Command = _import_without_gc(f"edgestereo.cli.{_MODULES[cmd_name]}").command
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -67,6 +68,11 @@ class _Commands(click.Group):
             raise click.ClickException(
                 printable(f"{cause}. Check the path and its permissions.")
             ) from cause
+        except Exception as cause:
+            # OpenCV raises its own type, which is not imported here.
+            if isinstance(cause, MemoryError) or "Insufficient memory" in str(cause):
+                raise click.ClickException(_OUT_OF_MEMORY) from cause
+            raise
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -25,7 +25,7 @@ Item = TypeVar("Item")
 
 
 def printable(text: str) -> str:
-    """A file name may hold bytes that are not text, or a terminal's control codes."""
+    """Escape control codes and undecodable bytes, which a file name may hold."""
     escaped = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda each: repr(each[0])[1:-1], text)
     return escaped.encode(errors="backslashreplace").decode()
 
@@ -79,7 +79,7 @@ def log_to_stderr(verbose: bool) -> Iterator[None]:
 
 
 def progress_bars(*, shown: bool = True) -> "Progress":
-    """They show on a terminal only, and leave nothing behind."""
+    """Return progress bars that show only on a terminal, and are erased at the end."""
     from rich.console import Console
     from rich.progress import (
         BarColumn,
@@ -103,7 +103,7 @@ def progress_bars(*, shown: bool = True) -> "Progress":
 
 
 def build_progress(bars: "Progress") -> "BuildProgress":
-    """A bar for each open phase of an engine build."""
+    """Return a callback that shows a bar for each open phase of an engine build."""
     if bars.disable:
         return logged_build_progress()
     tasks: dict[str, TaskID] = {}
@@ -119,7 +119,7 @@ def build_progress(bars: "Progress") -> "BuildProgress":
 
 
 class BarsOnDemand(ExitStack):
-    """For a job that may be over at once, which should not wait for the bars' library to load."""
+    """Progress bars that import their library on first use, so that a short job starts sooner."""
 
     @cached_property
     def _bars(self) -> "Progress":
@@ -137,7 +137,7 @@ class BarsOnDemand(ExitStack):
 
 
 def logged_build_progress() -> "BuildProgress":
-    """A line now and then, for a log that nobody watches as it is written."""
+    """Return a callback that logs an engine build's progress every ten seconds."""
     logged_s = -math.inf
 
     def report(phase: str, done: int, total: int) -> None:

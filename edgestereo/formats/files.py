@@ -1,8 +1,8 @@
 """Size-limited file reads and atomic writes."""
 
-import fcntl
 import io
 import os
+import sys
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
@@ -47,8 +47,10 @@ def decode_text(content: bytes, path: Path, error: type[EdgeStereoError] = Input
         raise error(f"{path} is not UTF-8 text. Check the path, or save it as UTF-8.") from cause
 
 
-def write_atomically(contents: Mapping[Path, bytes]) -> None:
+def write_atomically(contents: Mapping[Path, bytes | Iterable[bytes]]) -> None:
     """Write files so that none takes its name until all are on disk. Raise OutputError.
+
+    A content may come in parts, which are made as they are written.
 
     On Linux the content is staged in unnamed files, which vanish if the process is killed. Where
     the file system has none, a killed writer's files are deleted by the next writer in that folder.
@@ -65,7 +67,7 @@ def write_atomically(contents: Mapping[Path, bytes]) -> None:
                 temporary = target.with_name(f".{uuid.uuid4().hex}{_UNFINISHED_SUFFIX}")
                 cleanup.callback(temporary.unlink, missing_ok=True)
                 file = cleanup.enter_context(_open_unnamed(target.parent) or _open_named(temporary))
-                file.write(content)
+                file.writelines([content] if isinstance(content, bytes) else content)
                 file.flush()
                 os.fsync(file.fileno())
                 staged[target] = file, temporary
@@ -96,8 +98,16 @@ def _open_named(path: Path) -> BinaryIO:
 def _locked(file: BinaryIO) -> BinaryIO:
     """Mark a file as in use, for `remove_unfinished`. The lock ends when the process does."""
     with suppress(OSError):
-        fcntl.flock(file, fcntl.LOCK_EX)
+        _lock(file)
     return file
+
+
+def _lock(file: BinaryIO, *, wait: bool = True) -> None:
+    # Windows has no flock, and itself refuses to delete a file that is open.
+    if sys.platform != "win32":
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
 
 
 def _commit(file: BinaryIO, temporary: Path, target: Path) -> None:
@@ -108,6 +118,8 @@ def _commit(file: BinaryIO, temporary: Path, target: Path) -> None:
             os.link(source, target, src_dir_fd=descriptor)
             return
         os.link(source, temporary, src_dir_fd=descriptor)
+    if sys.platform == "win32":
+        file.close()
     temporary.replace(target)
 
 
@@ -134,7 +146,7 @@ def remove_unfinished(folder: Path) -> None:
     """Delete the temporary files of killed writers. Those of running writers are locked."""
     for path in folder.glob(f".{'[0-9a-f]' * 32}{_UNFINISHED_SUFFIX}"):
         with suppress(OSError), path.open("r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _lock(file, wait=False)
             path.unlink()
 
 

@@ -20,11 +20,15 @@ end_header
 _VERTEX = np.dtype([("position", "V12"), ("colour", "V3"), ("alpha", "u1")])
 
 
-def encode_ply(points_m: Array, colours: Array) -> bytes:
+def ply_header(count: int) -> bytes:
+    return _HEADER.format(count=count).encode()
+
+
+def ply_vertices(points_m: Array, colours: Array) -> bytes:
     """Encode (N, 3) float32 positions in metres, with (N, 3) uint8 RGB colours."""
     vertices = np.empty(len(points_m), _VERTEX)
     # Copying each row as one opaque item is several times faster than copying its numbers.
     vertices["position"] = np.ascontiguousarray(points_m, "<f4").view("V12")[:, 0]
     vertices["colour"] = np.ascontiguousarray(colours, np.uint8).view("V3")[:, 0]
     vertices["alpha"] = 255
-    return _HEADER.format(count=len(vertices)).encode() + vertices.data
+    return vertices.tobytes()

@@ -21,11 +21,12 @@ UNRECTIFIED = (
     "The views look unrectified: their rows do not line up. Give the cameras' calibration or "
     "calibrate again, and check that the views are not swapped or rectified twice."
 )
+_CELLS, _DENSE_CELLS = (8, 5), (14, 9)
 # At half size. Most pairs are settled by the first, narrower search.
-_CELLS, _REACH_X_PX, _REACHES_Y_PX = (8, 5), 96, (1, 3)
+_REACH_X_PX, _REACHES_Y_PX = 96, (1, 3)
 _USUAL_DRIFT_PX, _CONFIRMING_REACH_PX = 0.6, (96, 24)
 # At a quarter of the size, for pairs that match nowhere near their own rows.
-_WIDE_CELLS, _WIDE_REACH_PX = (16, 12), (64, 24)
+_WIDE_REACH_PX, _MIN_WIDE_MATCHES = (64, 24), 4
 _MIN_MATCHES, _CONCLUSIVE_SHARE, _MAJORITY = 6, 0.25, 0.75
 _MIN_DISPARITY_PX, _SAME_PLACE_PX = 1.0, 0.1
 
@@ -54,11 +55,13 @@ def check_views(left: Image, right: Image) -> ViewCheck:
     if found.drift and not found.problem and found.drift.largest_px(size) < _USUAL_DRIFT_PX:
         return found
     # On a repeating pattern, the rival of a false match may lie just outside the rows searched.
-    matched, shifts_px = match_both_ways(halves[0], halves[1], matched, *_CONFIRMING_REACH_PX)
-    if (found := _explain(greys, matched, shifts_px)[0]).drift:
-        return found
+    candidates = [matched, textured_points(halves[0], _DENSE_CELLS)] if found.drift else [matched]
+    for points in candidates:
+        matched, shifts_px = match_both_ways(halves[0], halves[1], points, *_CONFIRMING_REACH_PX)
+        if (found := _explain(greys, matched, shifts_px)[0]).drift:
+            return found
     # Many sure matches that no drift explains come from lens distortion that was left in.
-    scattered = len(matched) > len(points) / 3 and np.median(np.abs(shifts_px[:, 1])) >= 1
+    scattered = len(matched) >= 2 * _MIN_MATCHES and np.median(np.abs(shifts_px[:, 1])) >= 1
     return ViewCheck(UNRECTIFIED if scattered or _rows_differ(halves) else None)
 
 
@@ -77,14 +80,14 @@ def _explain(greys: list[Array], points: Array, shifts_px: Array) -> tuple[ViewC
 def _rows_differ(halves: list[Array]) -> bool:
     """Return whether the patches that match anywhere mostly do so far from their own row."""
     left, right = map(cv2.pyrDown, halves)
-    points = textured_points(left, _WIDE_CELLS)
+    points = textured_points(left, _DENSE_CELLS)
     offsets_px = match_both_ways(left, right, points, *_WIDE_REACH_PX)[1][:, 1]
     off_row, on_row = offsets_px[np.abs(offsets_px) > 1], np.sum(offsets_px == 0)
-    if len(off_row) < max(_MIN_MATCHES, _MAJORITY * (len(off_row) + on_row)):
+    if len(off_row) < max(_MIN_WIDE_MATCHES, _MAJORITY * (len(off_row) + on_row)):
         return False
     # Chance matches scatter over all rows. True ones have about the same offset.
     alike = np.sum(np.abs(off_row - np.median(off_row)) <= 3)
-    return bool(alike >= max(_MIN_MATCHES, len(off_row) / 2))
+    return bool(alike >= max(_MIN_WIDE_MATCHES, len(off_row) / 2))
 
 
 def _order_problem(shifts_px: Array) -> str | None:

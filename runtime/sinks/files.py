@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from edgestereo.formats.maps import (
     encode_pfm,
     encode_png16,
 )
-from edgestereo.formats.point_cloud import encode_ply
+from edgestereo.formats.point_cloud import ply_header, ply_vertices
 from edgestereo.geometry.depth import points_from_depth
 from edgestereo.runtime.picture import draw_picture
 from edgestereo.runtime.result import DepthFilter, DepthFrame, DepthResult
@@ -38,6 +38,7 @@ SUFFIXES = {
     "cloud": (".ply",),
 }
 _PNG_STEPS = {"disparity": KITTI_STEPS_PER_PX, "depth": 1000, "confidence": PNG_MAX_STEPS}
+_CLOUD_ROWS = 128
 _NO_RIG = "needs a calibration. Give --calib, or --focal-px and --baseline-m."
 
 
@@ -63,17 +64,22 @@ class FileSink(Sink):
         paths = replace(self, suffixes=others).paths(pair_name).values()
         return [] if self.one_file else [str(path) for path in paths if path.exists()]
 
-    def contents(self, pair_name: str, result: DepthResult) -> dict[Path, bytes]:
-        return {path: self._encode(kind, result) for kind, path in self.paths(pair_name).items()}
+    def contents(self, pair_name: str, result: DepthResult) -> dict[Path, Iterator[bytes]]:
+        """Return the files. Each is encoded as it is read, so only one is in memory at a time."""
+        return {path: self._parts(kind, result) for kind, path in self.paths(pair_name).items()}
 
     def write(self, frame: DepthFrame) -> None:
         write_atomically(self.contents(frame.name, frame))
 
+    def _parts(self, kind: str, result: DepthResult) -> Iterator[bytes]:
+        if kind == "cloud":
+            yield from encode_cloud(result, self.depth_filter)
+        else:
+            yield self._encode(kind, result)
+
     def _encode(self, kind: str, result: DepthResult) -> bytes:
         if kind == "picture":
             return encode_png(draw_picture(result, self.depth_filter))
-        if kind == "cloud":
-            return encode_cloud(result, self.depth_filter)
         if kind == "too_near":
             too_near = self.depth_filter.regions(result).too_near
             return encode_mask(too_near) if self.suffixes[kind] == ".png" else encode_npy(too_near)
@@ -101,13 +107,21 @@ def encode_mask(mask: Mask) -> bytes:
     return encode_png(mask.view(np.uint8) * np.uint8(255))
 
 
-def encode_cloud(result: DepthResult, depth_filter: DepthFilter) -> bytes:
+def encode_cloud(result: DepthResult, depth_filter: DepthFilter) -> Iterator[bytes]:
+    """Yield a PLY file in parts. A whole cloud takes several times the memory of its frame."""
     assert result.rig is not None, "a cloud is only asked of a result with a rig"
-    depth_m = depth_filter.depth_m(result)
-    kept = np.flatnonzero(np.isfinite(depth_m))
-    # `take` is several times as fast on rows of three as indexing with the mask.
-    points_m = points_from_depth(depth_m, result.rig).reshape(-1, 3).take(kept, 0)
-    return encode_ply(points_m, result.left.reshape(-1, 3).take(kept, 0))
+    measured = np.isfinite(depth_m := depth_filter.depth_m(result))
+    yield ply_header(int(np.count_nonzero(measured)))
+    for top in range(0, len(depth_m), _CLOUD_ROWS):
+        rows = slice(top, top + _CLOUD_ROWS)
+        kept, points_m = (
+            np.flatnonzero(measured[rows]),
+            points_from_depth(depth_m, result.rig, rows),
+        )
+        # `take` is several times as fast on rows of three as indexing with the mask.
+        yield ply_vertices(
+            *(each.reshape(-1, 3).take(kept, 0) for each in (points_m, result.left[rows]))
+        )
 
 
 def open_file_sink(

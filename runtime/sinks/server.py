@@ -129,7 +129,7 @@ def make_app(preview: Preview, status: Callable[[], StreamStatus], names: Iterab
         if (shown := current()).rig is None:
             abort(404, "Points need a calibration.")
         headers = {"Content-Disposition": f'attachment; filename="{shown.timestamp_ns}.ply"'}
-        content = encode_cloud(shown, preview.depth_filter)
+        content = b"".join(encode_cloud(shown, preview.depth_filter))
         return Response(content, headers=headers, mimetype="application/octet-stream")
 
     return app

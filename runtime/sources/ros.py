@@ -39,7 +39,7 @@ class RosSource(LiveSource):
         self._infos: list[dict[str, Any] | None] = [None for _ in topics]
         self._rig: Rig | None = None
         self._subscriptions: dict[tuple[int, str], tuple[dict[str, bool], Any]] = {}
-        self._rectified = self._check_state(options.rig) if options.rig else False
+        self._rectified = self._are_rectified(options.rig) if options.rig else False
         self._ros = RosNode(f"edgestereo_source_{os.getpid()}")
         try:
             self._subscribe()
@@ -107,21 +107,11 @@ class RosSource(LiveSource):
                 f"Cannot use the camera_info of {' and '.join(self._topics)}. {cause} "
                 "Or give --calib."
             ) from cause
-        self._rectified, self._rig = self._check_state(rig), rig
+        self._rectified, self._rig = self._are_rectified(rig), rig
 
-    def _check_state(self, rig: Rig) -> bool:
-        """Return whether the topics are rectified, or ask if their names and the rig do not say."""
-        if self.options.rectified is not None or not rig.is_raw:
-            return bool(self.options.rectified)
-        names = [topic.rpartition("/")[2] for topic in self._topics]
-        if all(name.startswith("image_rect") for name in names):
-            return True
-        if all(name == "image_raw" for name in names):
-            return False
-        raise CalibrationError(
-            f"The name {' and '.join(self._topics)} does not say whether the images are rectified, "
-            "as image_raw and image_rect do. Give --rectified or --raw."
-        )
+    def _are_rectified(self, rig: Rig) -> bool:
+        stated = self.options.rectified
+        return topics_are_rectified(self._topics, rig) if stated is None else stated
 
     def _on_image(self, side: int, message: Any) -> None:
         self._heard_s[side] = now_s = time.monotonic()
@@ -153,6 +143,19 @@ class RosSource(LiveSource):
         self.closing.set()
         self._thread.join()
         self._ros.close()
+
+
+def topics_are_rectified(topics: list[str], rig: Rig) -> bool:
+    """Tell from ROS's own names, or from a rig that needs no rectifying. Otherwise, ask."""
+    names = [topic.rpartition("/")[2] for topic in topics]
+    if all(name == "image_raw" for name in names):
+        return False
+    if all(name.startswith("image_rect") for name in names) or not rig.is_raw:
+        return True
+    raise CalibrationError(
+        f"The name of {' and '.join(topics)} does not say whether the images are rectified, as "
+        "image_raw and image_rect do. Give --rectified or --raw."
+    )
 
 
 def _info_topic(topic: str) -> str:

@@ -2,8 +2,10 @@ import importlib.util
 import json
 import os
 import shlex
+import shutil
 from unittest.mock import Mock
 
+import cv2
 import numpy as np
 import plyfile
 import pytest
@@ -240,3 +242,33 @@ def test_likely_slips_are_warned_of(tmp_path):
     assert "--save depth" in told(right, "-o", tmp_path / "depth.png")
     told(right, *RIG, "-o", tmp_path / "out")
     assert "earlier run" in told(right, "-o", tmp_path / "out")
+
+
+@pytest.mark.slow
+def test_the_largest_pair_fits_in_3_gb_and_too_little_memory_is_named(tmp_path):
+    for name, view in zip(("l.jpg", "r.jpg"), shifted_pair(8, 1024, 1024), strict=True):
+        cv2.imwrite(name, cv2.resize(view, (8192, 8192)))
+    code = """
+import resource, sys
+from edgestereo.cli.main import main
+resource.setrlimit(resource.RLIMIT_DATA, [int(float(sys.argv.pop()))] * 2)
+main(sys.argv[1:])
+"""
+    views, rig = (tmp_path / "l.jpg", tmp_path / "r.jpg"), ("--focal-px", 640, "--baseline-m", 0.1)
+    command = (
+        "depth",
+        *views,
+        *rig,
+        "--model",
+        "zero-rt",
+        "--backend",
+        "native",
+        "-o",
+        tmp_path / "o",
+    )
+    assert (
+        run_python(code, *command, 1e9).stderr.splitlines()[-1].startswith("Error: Out of memory")
+    )
+    assert run_python(code, *command, 3e9).returncode == 0
+    assert np.nanmedian(read_pfm(tmp_path / "o/depth.pfm")[::64]) == pytest.approx(1, rel=0.02)
+    shutil.rmtree(tmp_path / "o")

@@ -8,6 +8,7 @@ from edgestereo import CalibrationError, DepthEstimator, load_rig
 from edgestereo.formats.arrays import Size, size_of
 from edgestereo.formats.pairs import PairFiles, find_pairs
 from edgestereo.formats.pixels import to_rgb_pair
+from edgestereo.geometry.alignment import check_views
 from edgestereo.geometry.camera_model import CameraModel
 from edgestereo.geometry.cameras import Camera, make_pose, rig_from_cameras
 from edgestereo.geometry.chessboard import find_board

@@ -6,10 +6,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from edgestereo import InputError
+from edgestereo import CalibrationError, InputError, Rig
+from edgestereo.geometry.cameras import rig_from_cameras
 from edgestereo.runtime.ros import decode_image
+from edgestereo.runtime.sources.ros import topics_are_rectified
+from tests.geometry.test_rectification import cameras
 from tests.live_support import QUICK
-from tests.support import ROOT, fail, run, shifted_pair
+from tests.support import ROOT, fail, run, shifted_pair, texture
 
 ROS_PACKAGES = "ros-rclpy", "ros-sensor-msgs", "ros-rmw-fastrtps-cpp"
 
@@ -37,6 +40,16 @@ def test_a_missing_ros_or_rig_is_named(monkeypatch):
     assert "needs a calibration" in fail("live", __file__, "--ros", *QUICK)
 
 
+def test_only_ross_own_names_say_whether_topics_are_rectified():
+    raw_rig, plain_rig = rig_from_cameras(cameras("pinhole")), Rig(focal_px=500, baseline_m=0.1)
+    for name, rectified in {"image_raw": False, "image_rect_raw": True, "image_rect": True}.items():
+        assert topics_are_rectified([f"/direct/{name}"] * 2, raw_rig) == rectified
+    for names in (["/a/image"] * 2, ["/a/corrected"] * 2, ["/a/image_raw", "/b/image_rect"]):
+        assert topics_are_rectified(names, plain_rig)
+        with pytest.raises(CalibrationError, match="--rectified or --raw"):
+            topics_are_rectified(names, raw_rig)
+
+
 @pytest.mark.slow
 def test_a_real_publisher_and_subscriber(tmp_path):
     # Discovery uses multicast, so it gets a network of its own, with only loopback.
@@ -48,11 +61,15 @@ def test_a_real_publisher_and_subscriber(tmp_path):
     run(python, "-m", "pip", "install", "--quiet", "--no-compile", *ROS_PACKAGES)
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
     (packages / "zz_project.pth").write_text(f"{ROOT}\n{np.__path__[0]}/..\n")
-    np.save(tmp_path / "views.npy", views := shifted_pair())
+    views = shifted_pair()
+    views[0][20:80, 130:180] = views[1][20:80, 100:150] = texture(50, 60, seed=1)
+    np.save(tmp_path / "views.npy", views)
     settings = "env", "ROS_AUTOMATIC_DISCOVERY_RANGE=LOCALHOST", f"ROS_HOME={tmp_path}"
     printed = run(*isolated, *settings, python, ROOT / "tests/ros_peer.py", tmp_path / "views.npy")
     assert json.loads(printed) == {
         "status": 0,
+        "subscribed": ["RELIABLE", "BEST_EFFORT"],
+        "too_near": True,
         "encodings": ["32FC1", "rgb8"],
         "frames": ["camera0"],
         "stamped_at_capture": True,
