@@ -8,11 +8,10 @@ from collections.abc import Callable
 import onnx
 
 from edgestereo.bench.records import Profile
-from edgestereo.export.conversion import graph_at
+from edgestereo.export.conversion import load_graph
 from edgestereo.export.graphs import Arrays, fix_size
 from edgestereo.models.base import EngineModel
 from edgestereo.runtime.backends.base import LayerTime
-from edgestereo.runtime.backends.native.backend import NativeBackend
 from edgestereo.runtime.session import Session
 
 _RUNS = 10
@@ -57,9 +56,9 @@ def _totals_ms(layers: list[LayerTime], group_of: Callable[[LayerTime], str]) ->
 def profile_session(session: Session, inputs: Arrays) -> Profile:
     layers, model = session.layer_times(inputs, _RUNS), session.model
     nodes = megabytes = None
-    if session.backend is not NativeBackend and not isinstance(model, EngineModel):
+    if session.backend.name != "native" and not isinstance(model, EngineModel):
         precision = "fp32" if session.precision == "bf16" else session.precision
-        graph = onnx.load_model_from_string(graph_at(model, precision))
+        graph = load_graph(model, precision)
         nodes, megabytes = graph_size(fix_size(graph, model.signature.size_of(inputs)))
     return Profile(
         nodes=nodes,

@@ -13,6 +13,7 @@ import numpy as np
 
 from edgestereo.bench.worker import peak_memory_mb, time_calls
 from edgestereo.data.datasets.benchmarks import find_benchmarks
+from edgestereo.export.conversion import load_graph
 from edgestereo.export.samples import scene_samples
 from edgestereo.formats.arrays import Array
 from edgestereo.formats.cache import scratch_cache
@@ -86,7 +87,7 @@ def folding_figures(name: str = "resnet50-3d") -> dict[str, float]:
     inputs = next(scene_samples(size, 1))
     for label, model in {"3d": whole, "folded": folded}.items():
         run = partial(Session(model, "onnxruntime").run, inputs)
-        figures[f"{label}_mb"] = model.graph().ByteSize() / 1e6
+        figures[f"{label}_mb"] = load_graph(model).ByteSize() / 1e6
         figures[f"{label}_ms"] = 1000 * median(time_calls([run], 3, 7))
     return figures
 

@@ -1,1 +1,1 @@
-"""From checkpoints to ONNX files and TensorRT engines."""
+"""Turning models into ONNX graphs and TensorRT engines, and checking the results."""

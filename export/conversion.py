@@ -1,7 +1,11 @@
-"""The precisions and sizes at which a model can run. `rewriting` makes the graphs for them."""
+"""A model's graph at a precision, and the checks of what a model allows.
+
+Every command imports this, so `rewriting` and its libraries are imported only when needed.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from edgestereo.errors import ModelError
 from edgestereo.formats.arrays import Size
@@ -9,13 +13,21 @@ from edgestereo.models.base import EngineModel, Model
 from edgestereo.models.card import GraphPrecision
 from edgestereo.network.padding import check_network_size
 
+if TYPE_CHECKING:
+    import onnx
+
 
 @dataclass(frozen=True)
 class ExportOptions:
-    precision: GraphPrecision | None = None  # None keeps the model's own
+    """The flags of `edgestereo export`. None keeps the model's own value, or the default."""
+
+    precision: GraphPrecision | None = None
     size: Size | None = None
     calibration_pairs: Path | None = None
     tolerance_px: float | None = None
+    min_size: Size | None = None  # this and the rest are for engines only
+    max_size: Size | None = None
+    workspace_mb: int | None = None
 
 
 def check_precision(model: Model, precision: str) -> None:
@@ -34,10 +46,11 @@ def check_size_fits(model: Model, size: Size) -> None:
     model.check_memory(size)
 
 
-def graph_at(model: Model, precision: GraphPrecision) -> bytes:
-    """The serialised graph that a back end loads. A conversion is made once, and cached."""
-    if precision == model.card.precision:
-        return bytes(model.graph().SerializeToString())
-    from edgestereo.export.rewriting import cached_conversion
+def load_graph(model: Model, precision: GraphPrecision | None = None) -> "onnx.ModelProto":
+    """Return the model's graph, which may be shared. A trace or a conversion is cached."""
+    precision = precision or model.card.precision
+    if precision == model.card.precision and (graph := model.stored_graph()) is not None:
+        return graph
+    from edgestereo.export.rewriting import cached_graph
 
-    return cached_conversion(model, precision)
+    return cached_graph(model, precision)

@@ -11,7 +11,7 @@ _ARITHMETIC = {"Add", "Sub", "Mul", "Div"}
 
 
 def image_dependent(graph: onnx.ModelProto) -> set[str]:
-    """The tensors that change with the pixels, and not only with the size."""
+    """Return the tensors that depend on the pixels, and not only on the image size."""
     tensors = {value.name for value in graph.graph.input}
     for node in graph.graph.node:
         if node.op_type != "Shape" and tensors.intersection(node.input):
@@ -20,35 +20,36 @@ def image_dependent(graph: onnx.ModelProto) -> set[str]:
 
 
 def geometry_tensors(graph: onnx.ModelProto) -> set[str]:
-    """What reaches an output or a look-up position without passing through a learned layer."""
-    nodes, live = graph.graph.node, image_dependent(graph)
+    """Return the tensors that reach an output or a look-up position through no learned layer."""
+    nodes, dynamic = graph.graph.node, image_dependent(graph)
     wanted = {value.name for value in graph.graph.output}
     geometry: set[str] = set()
     for node in reversed(nodes):
         # A Gather at fixed positions only moves values, as a Slice does.
-        if node.op_type in _READS_AT_POSITIONS and node.input[1] in live:
+        if node.op_type in _READS_AT_POSITIONS and node.input[1] in dynamic:
             wanted.add(node.input[1])
-        elif wanted & live & set(node.output) and node.op_type not in {*_LEARNED, "ArgMax"}:
+        elif wanted & dynamic & set(node.output) and node.op_type not in {*_LEARNED, "ArgMax"}:
             geometry.update(node.output)
             wanted.update(node.input)
     # Differences of disparities are taken before they are rounded, not after.
     for node in nodes:
-        operands = live.intersection(node.input)
+        operands = dynamic.intersection(node.input)
         if node.op_type in _ARITHMETIC and operands and operands <= geometry:
             geometry.update(node.output)
     return geometry
 
 
 def _inner_stereo_tensors(graph: onnx.ModelProto) -> set[str]:
-    """All that leads to the disparity in a retrieval model: the one channel that a layer reads.
+    """Return the tensors of the stereo network inside a `3d-d` retrieval model.
 
-    Rounding flips tied matches, and a descriptor magnifies that. The ResNets cost far more anyway.
+    They lead to a convolution of one input channel, the disparity. Rounding them would flip tied
+    matches, which the descriptor magnifies, and would save little beside the ResNets.
     """
-    narrow = {each.name for each in graph.graph.initializer if each.dims[1:2] == [1]}
+    one_channel = {each.name for each in graph.graph.initializer if each.dims[1:2] == [1]}
     tensors: set[str] = set()
     for node in reversed(graph.graph.node):
         depthwise = any(each.name == "group" and each.i > 1 for each in node.attribute)
-        if node.op_type == "Conv" and node.input[1] in narrow and not depthwise:
+        if node.op_type == "Conv" and node.input[1] in one_channel and not depthwise:
             tensors.add(node.input[0])
         elif tensors.intersection(node.output):
             tensors.update(node.input)
@@ -56,6 +57,6 @@ def _inner_stereo_tensors(graph: onnx.ModelProto) -> set[str]:
 
 
 def feature_nodes(graph: onnx.ModelProto) -> list[onnx.NodeProto]:
-    """Those that may run at a lower precision."""
+    """Return the nodes that may run at a lower precision."""
     features = image_dependent(graph) - geometry_tensors(graph) - _inner_stereo_tensors(graph)
     return [node for node in graph.graph.node if node.output[0] in features]

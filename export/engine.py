@@ -2,19 +2,26 @@
 
 import importlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 from edgestereo.errors import BackendError, ModelError
-from edgestereo.models.engine_card import SizeRange
-from edgestereo.models.signature import STEREO_INPUTS
+from edgestereo.formats.arrays import Array
+from edgestereo.models.engine_card import EngineTarget
+from edgestereo.models.signature import Shape
 
 log = logging.getLogger(__name__)
 
-OLDEST_TENSORRT = (10, 3)
 # (phase, steps done, steps in all). A phase ends with the two counts equal.
 BuildProgress = Callable[[str, int, int], None]
+
+
+class EngineHost(NamedTuple):
+    """The machine that runs engines. `runtime` supplies it, as this package cannot run one."""
+
+    find_target: Callable[[], EngineTarget]  # raises a BackendError where no engine can run
+    run_plan: Callable[[bytes, Mapping[str, Array]], Mapping[str, Array]]
 
 
 class BuiltEngine(NamedTuple):
@@ -24,25 +31,17 @@ class BuiltEngine(NamedTuple):
 
 def import_tensorrt() -> Any:
     try:
-        trt = importlib.import_module("tensorrt")
+        return importlib.import_module("tensorrt")
     except (ImportError, OSError) as cause:
         raise BackendError(
             f"TensorRT does not load ({cause}). Run: pip install 'edgestereo[tensorrt]'. On a "
             "Jetson, install python3-libnvinfer and make the venv with --system-site-packages."
         ) from cause
-    return trt
-
-
-def check_tensorrt_version(trt: Any) -> None:
-    if tuple(map(int, trt.__version__.split(".")[:2])) < OLDEST_TENSORRT:
-        raise BackendError(
-            f"This is TensorRT {trt.__version__}. Upgrade to 10.3 or later (JetPack 6.1)."
-        )
 
 
 @cache
 def tensorrt_logger(trt: Any) -> Any:
-    """TensorRT ignores every logger but a process's first. `errors` keeps the latest errors."""
+    """Return the process's one logger, which keeps recent errors. TensorRT ignores any other."""
 
     class Logger(trt.ILogger):  # type: ignore[misc]
         def __init__(self) -> None:
@@ -54,25 +53,25 @@ def tensorrt_logger(trt: Any) -> Any:
             if int(severity) <= int(trt.ILogger.Severity.ERROR):
                 self.errors = [*self.errors[-9:], message]
 
-        def take_errors(self) -> str:
-            taken, self.errors = self.errors, []
-            return "; ".join(taken) or "it gave no reason"
+        def pop_errors(self) -> str:
+            errors, self.errors = self.errors, []
+            return "; ".join(errors) or "it gave no reason"
 
     return Logger()
 
 
 def build_engine(
     graph: bytes,
-    sizes: SizeRange | None = None,
+    shape_ranges: Mapping[str, Sequence[Shape]] | None = None,
     *,
     workspace_mb: int | None = None,
     timing_cache: bytes = b"",
     progress: BuildProgress | None = None,
 ) -> BuiltEngine:
-    """`sizes` is for a graph that takes any size."""
+    """Build an engine. A graph of any size needs each input's smallest, usual and largest shape."""
     trt = import_tensorrt()
     logger = tensorrt_logger(trt)
-    logger.take_errors()
+    logger.pop_errors()
     builder = trt.Builder(logger)
     # The flag's bit differs between versions.
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
@@ -87,13 +86,9 @@ def build_engine(
     config.clear_flag(trt.BuilderFlag.TF32)
     if workspace_mb is not None:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace_mb << 20)
-    if sizes is not None:
+    if shape_ranges:
         profile = builder.create_optimization_profile()
-        shapes = [
-            STEREO_INPUTS["left"].shape_at(size)
-            for size in (sizes.smallest, sizes.usual, sizes.largest)
-        ]
-        for name in STEREO_INPUTS:
+        for name, shapes in shape_ranges.items():
             profile.set_shape(name, *shapes)
         config.add_optimization_profile(profile)
     timings = config.create_timing_cache(timing_cache)
@@ -106,7 +101,7 @@ def build_engine(
         raise KeyboardInterrupt
     if plan is None:
         raise BackendError(
-            f"TensorRT could not build the engine: {logger.take_errors()}. If memory ran out, "
+            f"TensorRT could not build the engine: {logger.pop_errors()}. If memory ran out, "
             "close other programs, or choose a smaller --size or another --workspace-mb."
         )
     return BuiltEngine(bytes(plan), bytes(timings.serialize() or b""))

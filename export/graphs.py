@@ -1,4 +1,4 @@
-"""What all rewrites of an ONNX graph share: its check, its size, and running it plainly."""
+"""Helpers for ONNX graphs: checking, simplifying, fixing the size, and running unoptimised."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -8,7 +8,6 @@ import onnx
 from edgestereo.errors import ModelError
 from edgestereo.export.onnx_runtime import import_onnxruntime, session_options
 from edgestereo.formats.arrays import Array, Size
-from edgestereo.models.signature import SIZE_AXES
 
 Arrays = dict[str, Array]
 Runner = Callable[[Arrays], Mapping[str, Array]]
@@ -24,7 +23,7 @@ def check_graph(graph: onnx.ModelProto, subject: str) -> None:
         ) from cause
 
 
-def simplify(graph: onnx.ModelProto) -> onnx.ModelProto:
+def simplify_graph(graph: onnx.ModelProto) -> onnx.ModelProto:
     import onnxslim
 
     # A later onnx package would stamp a version that JetPack's runtimes refuse.
@@ -36,12 +35,13 @@ def simplify(graph: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def fix_size(graph: onnx.ModelProto, size: Size) -> onnx.ModelProto:
-    """A graph for one size, with all arithmetic on shapes folded away."""
+    """Return a copy for one input size, with all arithmetic on shapes folded away."""
     fixed = copy.deepcopy(graph)
     for value in [*fixed.graph.input, *fixed.graph.output]:
-        for axis, name in SIZE_AXES.items():
-            value.type.tensor_type.shape.dim[axis].dim_value = getattr(size, name)
-    return simplify(fixed)
+        for side in value.type.tensor_type.shape.dim:
+            if side.dim_param in Size._fields:
+                side.dim_value = getattr(size, side.dim_param)
+    return simplify_graph(fixed)
 
 
 def element_types(graph: onnx.ModelProto) -> dict[str, int]:
@@ -52,7 +52,7 @@ def element_types(graph: onnx.ModelProto) -> dict[str, int]:
 
 
 def plain_runner(graph: onnx.ModelProto) -> Runner:
-    """Runs each node as it is written and in its written order, on the CPU."""
+    """Return a function that runs the graph on the CPU, node by node and with no optimisation."""
     onnxruntime, options = import_onnxruntime(), session_options()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
@@ -65,7 +65,7 @@ def plain_runner(graph: onnx.ModelProto) -> Runner:
     def run(inputs: Arrays) -> Arrays:
         try:
             return dict(zip(names, session.run(names, inputs), strict=True))
-        # A value that is not finite becomes a look-up out of bounds. Its errors share no base.
+        # A NaN becomes a look-up out of bounds. ONNX Runtime's errors share no base class.
         except Exception as cause:
             raise ModelError(
                 f"The graph fails to run, or gives values that are not finite: {cause}. "
@@ -76,7 +76,7 @@ def plain_runner(graph: onnx.ModelProto) -> Runner:
 
 
 def replace_nodes(graph: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> None:
-    """Weights that the new nodes do not read are dropped."""
+    """Replace the graph's nodes, and drop the weights that the new ones do not read."""
     body, nodes = graph.graph, copy.deepcopy(nodes)
     read = {name for node in nodes for name in node.input}
     for index in reversed(range(len(body.initializer))):

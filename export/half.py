@@ -1,4 +1,4 @@
-"""Mixed FP16 written into the graph, since TensorRT 11 has no flag for it."""
+"""Converting a graph to mixed FP16. It is done in the graph, as TensorRT 11 has no FP16 flag."""
 
 import copy
 from collections.abc import Iterable
@@ -9,7 +9,6 @@ from onnx import TensorProto, helper, numpy_helper
 
 from edgestereo.export.dataflow import feature_nodes
 from edgestereo.export.graphs import Arrays, element_types, plain_runner, replace_nodes
-from edgestereo.models.signature import STEREO_INPUTS
 
 FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 # A quarter of the largest FP16 number leaves room for scenes harsher than the samples.
@@ -17,39 +16,39 @@ _SAFE_MAGNITUDE = float(np.finfo(np.float16).max) / 4
 
 
 def to_half(graph: onnx.ModelProto, samples: Iterable[Arrays]) -> onnx.ModelProto:
-    """Features go to FP16. Geometry, and whatever comes near overflow on `samples`, stays FP32."""
+    """Return a copy with features in FP16. Geometry, and what nears overflow, stays FP32."""
     graph, types = copy.deepcopy(graph), element_types(graph)
+    inputs = {each.name for each in graph.graph.input}
     candidates = [
         node
         for node in feature_nodes(graph)
-        if types[node.output[0]] == FLOAT
-        and (node.op_type != "Cast" or node.input[0] in STEREO_INPUTS)
+        if types[node.output[0]] == FLOAT and (node.op_type != "Cast" or node.input[0] in inputs)
     ]
-    touched = {name for node in candidates for name in _data_of(node, types)}
-    peaks = peak_magnitudes(graph, touched, samples)
-    halved = {
+    probed = {name for node in candidates for name in _float_tensors(node, types)}
+    peaks = _peak_magnitudes(graph, probed, samples)
+    half_nodes = {
         node.output[0]
         for node in candidates
-        if all(peaks[name] < _SAFE_MAGNITUDE for name in _data_of(node, types))
+        if all(peaks[name] < _SAFE_MAGNITUDE for name in _float_tensors(node, types))
     }
-    rewrite = _Rewrite(graph, types)
+    inserter = _CastInserter(graph, types)
     for node in graph.graph.node:
-        rewrite.add(node, HALF if node.output[0] in halved else FLOAT)
-    replace_nodes(graph, rewrite.nodes)
+        inserter.add(node, HALF if node.output[0] in half_nodes else FLOAT)
+    replace_nodes(graph, inserter.nodes)
     return graph
 
 
-def _data_inputs(node: onnx.NodeProto, types: dict[str, int]) -> list[int]:
-    """The places of the inputs that take the node's float type. Resize's scales never do."""
+def _float_inputs(node: onnx.NodeProto, types: dict[str, int]) -> list[int]:
+    """Return the indices of the inputs that take the node's float type. Resize's scales do not."""
     count = 1 if node.op_type == "Resize" else len(node.input)
-    return [place for place in range(count) if types.get(node.input[place]) == FLOAT]
+    return [index for index in range(count) if types.get(node.input[index]) == FLOAT]
 
 
-def _data_of(node: onnx.NodeProto, types: dict[str, int]) -> list[str]:
-    return [*(node.input[place] for place in _data_inputs(node, types)), *node.output]
+def _float_tensors(node: onnx.NodeProto, types: dict[str, int]) -> list[str]:
+    return [*(node.input[index] for index in _float_inputs(node, types)), *node.output]
 
 
-def peak_magnitudes(
+def _peak_magnitudes(
     graph: onnx.ModelProto, names: set[str], samples: Iterable[Arrays]
 ) -> dict[str, float]:
     weights = [each for each in graph.graph.initializer if each.name in names]
@@ -58,7 +57,7 @@ def peak_magnitudes(
     del probed.graph.output[:]
     for node in graph.graph.node:
         nodes.append(node)
-        # Reduced at once, no tensor outlives its use.
+        # Each tensor is reduced where it is made, so that its memory can be reused.
         for name in names.intersection(node.output):
             nodes.append(helper.make_node("Abs", [name], [f"{name}:abs"]))
             nodes.append(helper.make_node("ReduceMax", [f"{name}:abs"], [f"{name}:peak"]))
@@ -72,7 +71,7 @@ def peak_magnitudes(
     return peaks
 
 
-class _Rewrite:
+class _CastInserter:
     """Copies nodes in order, and casts each tensor at most once, where it is first needed."""
 
     def __init__(self, graph: onnx.ModelProto, types: dict[str, int]) -> None:
@@ -82,21 +81,21 @@ class _Rewrite:
         self._made_half: set[str] = set()
         self._converted: set[str] = set()
 
-    def add(self, node: onnx.NodeProto, wanted: int) -> None:
+    def add(self, node: onnx.NodeProto, dtype: int) -> None:
         if node.op_type not in ("Shape", "ArgMax"):
-            for place in _data_inputs(node, self._types):
-                node.input[place] = self._as(wanted, node.input[place])
-        if wanted == HALF:
+            for index in _float_inputs(node, self._types):
+                node.input[index] = self._cast(dtype, node.input[index])
+        if dtype == HALF:
             self._made_half.update(node.output)
             if node.op_type == "Cast":
                 (target,) = node.attribute
                 target.i = HALF
         self.nodes.append(node)
 
-    def _as(self, wanted: int, name: str) -> str:
-        if (name in self._made_half) == (wanted == HALF):
+    def _cast(self, dtype: int, name: str) -> str:
+        if (name in self._made_half) == (dtype == HALF):
             return name
-        converted = f"{name}_fp16" if wanted == HALF else f"{name}_fp32"
+        converted = f"{name}_fp16" if dtype == HALF else f"{name}_fp32"
         if converted not in self._converted:
             self._converted.add(converted)
             if name in self._weights:
@@ -104,13 +103,13 @@ class _Rewrite:
                 self._graph.graph.initializer.append(numpy_helper.from_array(values, converted))
             else:
                 self.nodes.append(
-                    helper.make_node("Cast", [name], [converted], converted, to=wanted)
+                    helper.make_node("Cast", [name], [converted], converted, to=dtype)
                 )
         return converted
 
 
 def emulate_half(graph: onnx.ModelProto) -> onnx.ModelProto:
-    """An FP32 graph that rounds wherever this one stores FP16, as a GPU would.
+    """Return an FP32 copy that rounds each tensor that this graph stores in FP16.
 
     ONNX Runtime on a CPU widens FP16 nodes and skips some of the rounding, which would hide
     part of the error, and overflow.
@@ -123,9 +122,9 @@ def emulate_half(graph: onnx.ModelProto) -> onnx.ModelProto:
     nodes = []
     for node in graph.graph.node:
         nodes.append(node)
-        for place, name in enumerate(list(node.output)):
+        for index, name in enumerate(list(node.output)):
             if types.get(name) == HALF:
-                node.output[place] = f"{name}:wide"
+                node.output[index] = f"{name}:wide"
                 nodes.append(helper.make_node("Cast", [f"{name}:wide"], [f"{name}:half"], to=HALF))
                 nodes.append(helper.make_node("Cast", [f"{name}:half"], [name], to=FLOAT))
                 if node.op_type == "Cast":

@@ -2,19 +2,19 @@
 
 import io
 import logging
-import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Iterable
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import onnx
 
 from edgestereo.export.dataflow import feature_nodes
 from edgestereo.export.graphs import Arrays
 
-# Narrower layers cost little, and read or write pixels and disparity themselves.
+# Narrower layers cost little, and are depthwise or work on the pixels or the disparity itself.
 _MIN_CHANNELS = 8
-_KEPT_PERCENT = 99.99
+_CLIP_PERCENTILE = 99.99
 
 
 def quantisable_convolutions(graph: onnx.ModelProto) -> list[str]:
@@ -30,7 +30,7 @@ def quantisable_convolutions(graph: onnx.ModelProto) -> list[str]:
 
 
 def to_int8(graph: onnx.ModelProto, samples: Iterable[Arrays]) -> onnx.ModelProto:
-    """Wide spatial convolutions read INT8 inputs and weights. The rest stays FP32."""
+    """Return a copy whose wide spatial convolutions read INT8 inputs and weights, the rest FP32."""
     from onnxruntime import quantization
 
     batches = iter(samples)
@@ -43,11 +43,10 @@ def to_int8(graph: onnx.ModelProto, samples: Iterable[Arrays]) -> onnx.ModelProt
     is_descriptor = graph.graph.output[0].name == "descriptor"
     methods = quantization.CalibrationMethod
     method = methods.Percentile if is_descriptor else methods.MinMax
-    with (
-        redirect_stdout(io.StringIO()),
-        tempfile.TemporaryDirectory() as folder,
-        _quiet_root_logger(),
-    ):
+    with redirect_stdout(io.StringIO()), TemporaryDirectory() as folder, ExitStack() as cleanup:
+        # The quantiser logs advice to the root logger, and would install a handler there.
+        logging.root.addHandler(handler := logging.NullHandler())
+        cleanup.callback(logging.root.removeHandler, handler)
         source, target = Path(folder, "fp32.onnx"), Path(folder, "int8.onnx")
         onnx.save(graph, source)
         quantization.quantize_static(
@@ -65,7 +64,7 @@ def to_int8(graph: onnx.ModelProto, samples: Iterable[Arrays]) -> onnx.ModelProt
             extra_options={
                 "ActivationSymmetric": True,
                 "WeightSymmetric": True,
-                "CalibPercentile": _KEPT_PERCENT,
+                "CalibPercentile": _CLIP_PERCENTILE,
                 "QuantizeBias": False,
                 "AddQDQPairToWeight": True,
                 "OpTypesToExcludeOutputQuantization": ["Conv"],
@@ -74,14 +73,3 @@ def to_int8(graph: onnx.ModelProto, samples: Iterable[Arrays]) -> onnx.ModelProt
         quantised = onnx.load(target)
     del quantised.graph.value_info[:]
     return quantised
-
-
-@contextmanager
-def _quiet_root_logger() -> Iterator[None]:
-    """The quantiser logs advice to the root logger, and would install a handler there."""
-    root, handler = logging.getLogger(), logging.NullHandler()
-    root.addHandler(handler)
-    try:
-        yield
-    finally:
-        root.removeHandler(handler)

@@ -14,7 +14,7 @@ def import_onnxruntime() -> Any:
 
 def session_options() -> Any:
     options = import_onnxruntime().SessionOptions()
-    # Errors come as exceptions too, which the caller words.
+    # Errors are also raised as exceptions, and reported from those.
     options.log_severity_level = _FATAL_ONLY
     # ONNX Runtime would count the host's cores; OpenCV knows a container's and taskset's limits.
     options.intra_op_num_threads = cv2.getNumberOfCPUs()

@@ -1,4 +1,4 @@
-"""Pairs on which graphs are calibrated, compared and timed."""
+"""Input pairs for calibrating, comparing and timing graphs."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,20 +22,21 @@ from edgestereo.models.card import Task
 
 # For graphs that take any size. The second needs padding on both axes.
 CALIBRATION_SIZE, PARITY_SIZE = Size(320, 160), Size(300, 150)
-# Above every seed that a recipe may have, and apart: a graph is not checked on its calibration.
+# Above every seed that a recipe may have. They differ, so that no graph is checked on the scenes
+# that it was calibrated on.
 _CALIBRATION_SEED, _PARITY_SEED = 2**32 + 2, 2**32 + 3
 _MAX_PARITY_DISPARITY_PX = 160
-_DRAWN_SIZE = Size(512, 256)
+_MAX_RENDERED_SIZE = Size(512, 256)
 
 
 def as_inputs(left: Image, right: Image) -> Arrays:
     return {"left": left[None], "right": right[None]}
 
 
-def _cut(left: Image, right: Image, size: Size, place: float = 0.5) -> Arrays:
-    """A piece of the pair at its own resolution, repeated where the pair is too small."""
-    spare = np.maximum(np.subtract(size_of(left), size), 0)
-    x, y = (spare * place).astype(int)
+def _crop(left: Image, right: Image, size: Size, position: float = 0.5) -> Arrays:
+    """Crop the pair at `position` (0 to 1) along its diagonal, tiling it where it is too small."""
+    margin = np.maximum(np.subtract(size_of(left), size), 0)
+    x, y = (margin * position).astype(int)
     rows, columns = np.arange(y, y + size.height), np.arange(x, x + size.width)
     left, right = (
         view.take(rows, 0, mode="wrap").take(columns, 1, mode="wrap") for view in (left, right)
@@ -44,11 +45,11 @@ def _cut(left: Image, right: Image, size: Size, place: float = 0.5) -> Arrays:
 
 
 def scene_samples(size: Size, count: int, seed: int = _PARITY_SEED) -> Iterator[Arrays]:
-    drawn = Size(*np.minimum(size, _DRAWN_SIZE).tolist())
-    scenes = ProceduralScenes(drawn, max(16, drawn.width // 4), seed=seed, photographs=False)
+    rendered = Size(*np.minimum(size, _MAX_RENDERED_SIZE).tolist())
+    scenes = ProceduralScenes(rendered, max(16, rendered.width // 4), seed=seed, photographs=False)
     for index in range(count):
         sample = scenes[index]
-        yield _cut(sample.left, sample.right, size)
+        yield _crop(sample.left, sample.right, size)
 
 
 def parity_samples(size: Size, count: int, task: Task = "depth") -> Iterator[Arrays]:
@@ -56,32 +57,32 @@ def parity_samples(size: Size, count: int, task: Task = "depth") -> Iterator[Arr
 
 
 def _walls(size: Size, count: int) -> Iterator[Arrays]:
-    """A textured, slanted wall with a box before it, where each pixel has one clear match.
+    """Yield a textured, slanted wall with a box in front, where each pixel has one clear match.
 
-    In a scene's sky or wide hidden area all matches tie, and any rounding moves the whole of it.
+    In a scene's sky or a wide occlusion all matches tie, and any rounding moves the whole area.
     """
     range_px = min(size.width // 6, _MAX_PARITY_DISPARITY_PX)
     box = Size(size.width // 3, size.height // 4)
-    cover = np.ones((box.height, box.width), np.float32)
+    alpha = np.ones((box.height, box.width), np.float32)
     for index in range(count):
         rng = np.random.default_rng(index)
-        wall = Surface(0, 0, _mottled(rng, size), Plane(1, per_column=range_px / size.width))
-        front = Surface(*box, _mottled(rng, box), Plane(2 + range_px * 2 / 3), cover)
+        wall = Surface(0, 0, _noise_texture(rng, size), Plane(1, per_column=range_px / size.width))
+        front = Surface(*box, _noise_texture(rng, box), Plane(2 + range_px * 2 / 3), alpha)
         views = (render_view([wall, front], size, shift) for shift in (LEFT_SHIFT, RIGHT_SHIFT))
         yield as_inputs(*(view.colours.clip(0, 255).astype(np.uint8) for view in views))
 
 
-def _mottled(rng: np.random.Generator, size: Size) -> Array:
+def _noise_texture(rng: np.random.Generator, size: Size) -> Array:
     octaves = [smooth_noise(rng, size, cell_px, 3) for cell_px in (2, 6, 24)]
     return np.asarray(128 + 25 * np.sum(octaves, 0))
 
 
 def calibration_samples(size: Size, count: int, folder: Path | None = None) -> Iterator[Arrays]:
-    """From procedural scenes, or spread over the pairs of a folder and over their frames."""
+    """Yield procedural scenes, or crops that are spread over a pair folder and over its frames."""
     if folder is None:
         yield from scene_samples(size, count, _CALIBRATION_SEED)
         return
     pairs = find_pairs(folder)
     for index in range(count):
         views = to_rgb_pair(*pairs[index * len(pairs) // count].read())
-        yield _cut(*views, size, place=index % 4 / 3)
+        yield _crop(*views, size, position=index % 4 / 3)

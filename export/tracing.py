@@ -1,76 +1,59 @@
-"""From a PyTorch network to a simplified ONNX graph."""
+"""Tracing a PyTorch network into an ONNX graph, and running it as that graph's reference."""
 
-import copy
 import io
 import warnings
 
 import onnx
 import torch
-from torch import Tensor, nn
 
-from edgestereo.export.graphs import simplify
-from edgestereo.formats.arrays import Array, Size
-from edgestereo.models.signature import OPSET, SIZE_AXES, STEREO_INPUTS
+from edgestereo.export.graphs import Arrays, Runner, simplify_graph
+from edgestereo.formats.arrays import Size
+from edgestereo.models.signature import OPSET, Signature
 from edgestereo.network.descriptor_extractor import DescriptorExtractor
 from edgestereo.network.model import StereoNetwork
 
 # Neither side is a multiple of 32, so the trace cannot take padding for a no-op.
-_TRACED_SHAPE = (1, 70, 100, 3)
+_TRACED_SIZE = Size(100, 70)
 
 
-class Runnable(nn.Module):
-    """A network that takes the two views alone."""
+def module_runner(network: StereoNetwork | DescriptorExtractor) -> Runner:
+    """Return a function that runs a network in evaluation mode on NumPy arrays, by name."""
 
-    def __init__(self, network: StereoNetwork | DescriptorExtractor) -> None:
-        super().__init__()
-        self.network, self.output_names = network, list(network.output_names)
-        self.eval()
-
-    def forward(self, left: Tensor, right: Tensor) -> tuple[Tensor, ...]:
-        outputs: tuple[Tensor, ...] = self.network(left, right)
-        return outputs
-
-    def copy_to(self, device: str) -> "Runnable":
-        """For inference there: channels last, with the original left on the CPU for export."""
-        moved: Runnable = copy.deepcopy(self).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return moved
-
-    def run(self, inputs: dict[str, Array]) -> dict[str, Array]:
+    def run(inputs: Arrays) -> Arrays:
         with torch.inference_mode():
-            maps = self(*(torch.tensor(inputs[name]) for name in STEREO_INPUTS))
-        return {name: each.numpy() for name, each in zip(self.output_names, maps, strict=True)}
+            outputs = network.eval()(**{name: torch.tensor(x) for name, x in inputs.items()})
+        return {name: x.numpy() for name, x in zip(network.output_names, outputs, strict=True)}
+
+    return run
 
 
 def trace_graph(
-    module: Runnable, size: Size | None = None, *, simplified: bool = True
+    network: torch.nn.Module, signature: Signature, size: Size | None = None, simplify: bool = True
 ) -> onnx.ModelProto:
-    views = tuple(
-        torch.zeros(
-            STEREO_INPUTS["left"].shape_at(size) if size else _TRACED_SHAPE, dtype=torch.uint8
-        )
-        for _ in STEREO_INPUTS
+    """Return the network's FP32 graph for one input size, or for any size if `size` is None."""
+    tensors, content = {**signature.inputs, **signature.outputs}, io.BytesIO()
+    examples = tuple(
+        torch.zeros(each.shape_at(size or _TRACED_SIZE), dtype=getattr(torch, each.dtype))
+        for each in signature.inputs.values()
     )
-    content = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         # The TorchScript exporter writes opset 17 natively; torch.export starts at 18.
         torch.onnx.export(
-            module,
-            views,
+            network,
+            examples,
             content,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=OPSET,
-            input_names=list(STEREO_INPUTS),
-            output_names=module.output_names,
-            dynamic_axes=None
-            if size
-            else dict.fromkeys([*STEREO_INPUTS, *module.output_names], SIZE_AXES),
+            input_names=list(signature.inputs),
+            output_names=list(signature.outputs),
+            dynamic_axes=None if size else {name: each.size_axes for name, each in tensors.items()},
         )
     graph = onnx.load_model_from_string(content.getvalue())
-    graph = simplify(graph) if simplified else graph
-    for output in [] if size else graph.graph.output:
-        batch, *sides = output.type.tensor_type.shape.dim
-        batch.dim_value = 1
-        for side, name in zip(sides, SIZE_AXES.values(), strict=True):
-            side.dim_param = name
+    graph = simplify_graph(graph) if simplify else graph
+    # Shape inference cannot tell that padding and then cropping keeps the size.
+    for output in graph.graph.output:
+        spec, kind = tensors[output.name], output.type.tensor_type.elem_type
+        shape = spec.shape_at(size) if size else spec.shape
+        output.CopyFrom(onnx.helper.make_tensor_value_info(output.name, kind, shape))
     return graph

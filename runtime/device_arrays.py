@@ -34,6 +34,7 @@ class DeviceArray:
 
 
 def device_view(given: Any, side: str) -> DeviceArray:
+    """Check a user's (H, W, 3) uint8 GPU array, and return it as a batch of one."""
     interface = getattr(given, "__cuda_array_interface__", None)
     if interface is None:
         raise InputError(
@@ -50,7 +51,7 @@ def device_view(given: Any, side: str) -> DeviceArray:
 
 
 def shared_stream(given: Any, views: list[DeviceArray]) -> int:
-    """The handle of a stream from pycuda, CuPy or PyTorch; by default, that of the views."""
+    """Return the handle of a pycuda, CuPy or PyTorch stream. The default is the views' own."""
     streams = {view.stream for view in views if view.stream is not None}
     if given is not None:
         names = [name for name in ("cuda_stream", "ptr", "handle") if hasattr(given, name)]

@@ -1,4 +1,4 @@
-"""What NVIDIA's driver says about the first GPU. It needs no package."""
+"""Querying NVIDIA's driver about the first GPU, through ctypes alone."""
 
 import ctypes
 import sys
@@ -24,14 +24,10 @@ class Gpu(NamedTuple):
     pci_bus_id: str
 
 
-def _load_driver() -> ctypes.CDLL:
-    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-
-
 @cache
 def find_gpu() -> Gpu | None:
     try:
-        driver = _load_driver()
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return None
     device, major, minor, version = (ctypes.c_int() for _ in range(4))
@@ -52,11 +48,11 @@ def find_gpu() -> Gpu | None:
 
 
 def has_nvidia_hardware() -> bool:
-    """Also true where the GPU is there but out of reach, as in a container started without it."""
+    """Return whether there is a GPU, even an unusable one, as in a container without --gpus."""
     return find_gpu() is not None or _DRIVER_GPUS.exists() or TEGRA_RELEASE.exists()
 
 
 def require_gpu() -> Gpu:
     if gpu := find_gpu():
         return gpu
-    raise BackendError(f"No NVIDIA GPU answers. {NO_GPU_REMEDY}")
+    raise BackendError(f"No usable NVIDIA GPU was found. {NO_GPU_REMEDY}")

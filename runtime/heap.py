@@ -7,7 +7,7 @@ _BLOCK_BYTES = 31 * 2**20
 
 
 def keep_frames_on_heap() -> None:
-    """Allocates one large block and frees it, without touching it.
+    """Raise glibc's trim threshold, by allocating one large block and freeing it untouched.
 
     glibc gives freed memory back to the system once it exceeds twice the largest block that was
     ever freed (mallopt(3), M_MMAP_THRESHOLD). A frame's arrays together exceed that, so each frame

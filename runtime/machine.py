@@ -1,4 +1,4 @@
-"""Facts about this machine and its packages."""
+"""Describing this machine's hardware and packages."""
 
 import platform
 import re
@@ -55,7 +55,7 @@ def describe_machine() -> Machine:
 
 
 def read_system_file(path: Path) -> str | None:
-    """None where this system lacks the file, or its device is powered down."""
+    """Return the file's text, or None if it is missing or its device is powered down."""
     try:
         return path.read_bytes().decode(errors="replace").strip("\0 \n")
     except OSError:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from edgestereo.errors import InputError, ModelError
+from edgestereo.errors import EdgeStereoError, InputError, ModelError
 from edgestereo.export.engine import BuildProgress
 from edgestereo.formats.arrays import Array
 from edgestereo.models.base import Model
@@ -52,7 +52,7 @@ class Session:
         self._lock, self._closed = threading.Lock(), False
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """Return outputs that the caller may keep. A ModelError says that one is not finite."""
+        """Return outputs that the caller may keep. Raise a ModelError if one is not finite."""
         with self.borrow_outputs(inputs) as outputs:
             return {name: each.copy() for name, each in outputs.items()}
 
@@ -60,7 +60,8 @@ class Session:
     def borrow_outputs(self, inputs: Mapping[str, Array]) -> Iterator[Mapping[str, Array]]:
         """Like `run`, with no copy: the arrays are the back end's, and valid only in the block."""
         with self._lock:
-            outputs = self._load(inputs).run(inputs)
+            with self._load(inputs) as backend:
+                outputs = backend.run(inputs)
             if not all(np.isfinite(each).all() for each in outputs.values()):
                 raise ModelError(
                     f"{self.model.name} gave values that are not finite in {self.precision}. "
@@ -72,33 +73,51 @@ class Session:
         self, inputs: Mapping[str, DeviceArray], stream: int
     ) -> Mapping[str, DeviceArray]:
         """Queue a run on a CUDA stream. The next run overwrites the outputs."""
-        with self._lock:
-            return self._load(inputs).run_on_device(inputs, stream)
+        with self._lock, self._load(inputs) as backend:
+            return backend.run_on_device(inputs, stream)
 
     def run_network(self, inputs: Mapping[str, Array]) -> None:
         """Repeat the last run, for timing, with no copy to or from a GPU."""
-        with self._lock:
-            self._load(inputs).run_network(inputs)
+        with self._lock, self._load(inputs) as backend:
+            backend.run_network(inputs)
 
     def layer_times(self, inputs: Mapping[str, Array], runs: int) -> list[LayerTime]:
         """Time each layer, in a copy of the network that is loaded with profiling on."""
-        with closing(self.backend(replace(self._options(inputs), profiled=True))) as backend:
+        options = replace(self._options(inputs), profiled=True)
+        with self._library_errors(options), closing(self.backend(options)) as backend:
             return backend.layer_times(inputs, runs)
 
     def _options(self, inputs: Mapping[str, Any]) -> SessionOptions:
         size = self.model.signature.size_of(inputs)
         return SessionOptions(self.model, size, self.precision, self._compiled, self._progress)
 
-    def _load(self, inputs: Mapping[str, Any]) -> Backend:
+    @contextmanager
+    def _load(self, inputs: Mapping[str, Any]) -> Iterator[Backend]:
         if self._closed:
             raise InputError(f"{self.model.name} is closed. Open it again.")
-        options = self._options(inputs)
-        if self._loaded is None or self._loaded[0] != options:
-            self.model.check_memory(options.size)
-            self._unload()
-            self._loaded = options, self.backend(options)
-            keep_frames_on_heap()
-        return self._loaded[1]
+        with self._library_errors(options := self._options(inputs)):
+            if self._loaded is None or self._loaded[0] != options:
+                self.model.check_memory(options.size)
+                self._unload()
+                self._loaded = options, self.backend(options)
+                keep_frames_on_heap()
+            yield self._loaded[1]
+
+    @contextmanager
+    def _library_errors(self, options: SessionOptions) -> Iterator[None]:
+        """Turn the exceptions of a back end's library, which share no base, into a ModelError."""
+        try:
+            yield
+        except EdgeStereoError:
+            raise
+        except Exception as cause:
+            remedy = "Export the model again if it is damaged, or run `edgestereo doctor --check`."
+            if isinstance(cause, MemoryError):
+                remedy = "Memory ran out. Choose a smaller --size."
+            raise ModelError(
+                f"{self.backend.name} cannot run {self.model.name} at {options.size}: "
+                f"{' '.join(str(cause).split())[:400].rstrip('.')}. {remedy}"
+            ) from cause
 
     def _unload(self) -> None:
         loaded, self._loaded = self._loaded, None

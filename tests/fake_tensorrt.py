@@ -1,6 +1,6 @@
 """TensorRT's interface on the simulated device, computing with ONNX Runtime.
 
-Classes, methods and arguments have TensorRT's own names, which a slow test holds against the real
+Classes, methods and arguments have TensorRT's own names, which a slow test checks against the real
 bindings. A plan is a pickle of the graph and its size range.
 """
 

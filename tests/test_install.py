@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 RUNTIME_TESTS = (
     *("cli/test_depth_command.py", "cli/test_live_command.py", "formats", "geometry"),
     *("runtime/test_input_rules.py", "runtime/sources", "runtime/sinks/test_live_ros.py"),
-    *("runtime/backends/test_backend_contract.py", "runtime/backends/test_tensorrt_runtime.py"),
+    *("runtime/backends/test_backend_contract.py", "runtime/backends/tensorrt"),
 )
 
 

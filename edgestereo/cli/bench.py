@@ -35,7 +35,7 @@ from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Size
 from edgestereo.formats.files import check_writable, write_atomically
 from edgestereo.runtime.backends.base import Precision
-from edgestereo.runtime.backends.choice import BACKENDS
+from edgestereo.runtime.backends.registry import BACKENDS
 from edgestereo.runtime.batch import refuse_to_overwrite
 
 log = logging.getLogger(__name__)

@@ -4,34 +4,25 @@ import click
 
 from edgestereo.cli.options import json_option
 from edgestereo.cli.terminal import build_progress, print_json, progress_bars, say
-from edgestereo.doctor.backends import BackendStatus, examine_backend
-from edgestereo.doctor.problems import find_problems
-from edgestereo.runtime.backends.choice import BACKENDS
-from edgestereo.runtime.machine import Machine, describe_machine
+from edgestereo.doctor.diagnosis import BackendStatus, diagnose
+from edgestereo.runtime.machine import Machine
 
 
 @click.command("doctor")
-@click.option("--check", is_flag=True, help="Run each working back end against the reference.")
+@click.option("--check", is_flag=True, help="Also run each back end, and check its result.")
 @json_option
 def command(check: bool, as_json: bool) -> None:
-    """What this machine can run, and how to mend what it cannot."""
-    machine = describe_machine()
-    problems = find_problems(machine)
+    """Show what this machine can run, and how to fix what it cannot."""
     with progress_bars() as bars:
-        statuses = [
-            examine_backend(kind, run=check, progress=build_progress(bars))
-            for kind in BACKENDS.values()
-        ]
+        diagnosis = diagnose(run=check, progress=build_progress(bars))
     if as_json:
-        backends = [each.model_dump() for each in statuses]
-        print_json({"machine": machine.model_dump(), "backends": backends, "problems": problems})
+        print_json(diagnosis.model_dump())
     else:
-        _print_machine(machine)
-        say("\nBack ends, in the order that auto tries them:")
-        _print_backends(statuses)
-        for problem in problems:
+        _print_machine(diagnosis.machine)
+        _print_backends(diagnosis.backends)
+        for problem in diagnosis.problems:
             say(f"\nProblem: {problem}")
-    if failed := [each.name for each in statuses if each.available and each.problem]:
+    if failed := [each.name for each in diagnosis.backends if each.available and each.problem]:
         raise click.ClickException(f"The check failed on {', '.join(failed)}.")
 
 
@@ -48,6 +39,7 @@ def _print_machine(machine: Machine) -> None:
 
 
 def _print_backends(statuses: list[BackendStatus]) -> None:
+    say("\nBack ends, in the order that auto tries them:")
     first_with: dict[str | None, str] = {}
     for status in statuses:
         first = first_with.setdefault(status.problem, status.name)

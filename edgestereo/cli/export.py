@@ -8,13 +8,12 @@ import click
 from edgestereo.cli.options import PATH, SIZE, FiniteRange, choice, iters_option, json_option
 from edgestereo.cli.terminal import build_progress, print_json, progress_bars, say
 from edgestereo.export.conversion import ExportOptions
-from edgestereo.export.job import EngineOptions, Expectation, export_model
-from edgestereo.formats.files import check_writable
+from edgestereo.export.job import ExpectedDisparity, export_model
 from edgestereo.models.card import GraphPrecision
 from edgestereo.models.loading import load_model
 from edgestereo.network.raft_options import RaftOptions
 from edgestereo.network.spec import Norm
-from edgestereo.runtime.batch import refuse_to_overwrite
+from edgestereo.runtime.backends.tensorrt.loaded_engine import THIS_MACHINE
 
 
 @click.command("export")
@@ -29,11 +28,11 @@ from edgestereo.runtime.batch import refuse_to_overwrite
     type=choice(*get_args(GraphPrecision)),
     help="[default: fp32 for ONNX, fp16 for an engine]",
 )
-@click.option("--calibration-pairs", type=PATH, help="A pair folder for INT8. [default: rendered]")
+@click.option("--calibration-pairs", type=PATH, help="A pair folder. [default: procedural scenes]")
 @click.option(
     "--tolerance-px",
     type=FiniteRange(0, min_open=True),
-    help="The mean gap to allow. [default: by precision]",
+    help="The mean parity error to allow. [default: by precision]",
 )
 @click.option(
     "--expect",
@@ -57,31 +56,22 @@ def command(source: str, output: Path, as_json: bool, **given: Any) -> None:
     MODEL is zero, zero-rt, a retrieval model such as resnet18-lr, a checkpoint (the project's, or
     a RAFT-Stereo .pth) or an ONNX file.
     """
-    expectation = given["expect"] and Expectation(*given["expect"])
-    raft = RaftOptions(given["slow_fast"], given["context_norm"], given["corr_radius"])
-    model = load_model(source, given["iters"], raft)
-    refuse_to_overwrite([model.path], [output])
-    check_writable(output)
-    options = ExportOptions(
-        given["precision"], given["size"], given["calibration_pairs"], given["tolerance_px"]
-    )
-    engine = EngineOptions(given["min_size"], given["max_size"], given["workspace_mb"])
+    expected = (files := given.pop("expect")) and ExpectedDisparity(*files)
+    raft = RaftOptions(*map(given.pop, ("slow_fast", "context_norm", "corr_radius")))
+    model = load_model(source, given.pop("iters"), raft)
     with progress_bars() as bars:
-        files, card, gap, expected_gap = export_model(
-            model, output, options, engine, expectation, build_progress(bars)
+        files, card, parity, expected_parity = export_model(
+            model, output, ExportOptions(**given), THIS_MACHINE, expected, build_progress(bars)
         )
     if as_json:
-        gaps = {
-            "gap": gap and gap._asdict(),
-            "expected_gap": expected_gap and expected_gap._asdict(),
-        }
-        print_json({"files": files, **card.model_dump(exclude={"architecture"}), **gaps})
+        errors = {"gap": parity, "expected_gap": expected_parity}
+        figures = {key: error and error._asdict() for key, error in errors.items()}
+        print_json({"files": files, **card.model_dump(exclude={"architecture"}), **figures})
         return
     say(f"Wrote {' and '.join(map(str, files))}")
-    size = card.size or "no fixed size"
     iterations = f"{card.iterations} iterations, " if card.iterations else ""
-    say(f"{card.name}: {card.precision}, {iterations}{size}")
-    if gap:
-        say(f"Gap to the {model.card.precision} source: {gap}")
-    if expected_gap:
-        say(f"Gap to the expected disparity: {expected_gap}")
+    say(f"{card.name}: {card.precision}, {iterations}{card.size or 'no fixed size'}")
+    if parity:
+        say(f"Parity error against the {model.card.precision} source: {parity}")
+    if expected_parity:
+        say(f"Parity error against the expected disparity: {expected_parity}")

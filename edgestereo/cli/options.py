@@ -13,7 +13,7 @@ from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Size, parse_size
 from edgestereo.models.bundled import DEFAULT_MODEL
 from edgestereo.runtime.backends.base import Precision
-from edgestereo.runtime.backends.choice import BACKENDS
+from edgestereo.runtime.backends.registry import BACKENDS
 from edgestereo.runtime.estimator import DepthEstimator
 from edgestereo.runtime.result import DEFAULT_MIN_CONFIDENCE, DepthFilter
 

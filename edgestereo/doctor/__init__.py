@@ -1,1 +1,1 @@
-"""What this machine can run, and how to mend what it cannot."""
+"""Diagnosing what this machine can run, and how to fix what it cannot."""

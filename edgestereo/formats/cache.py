@@ -1,12 +1,14 @@
-"""Keeping what is slow to make, such as graphs and engines, between runs."""
+"""A disk cache for what is slow to make, such as graphs and engines."""
 
 import hashlib
+import importlib
 import logging
 import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 
 import platformdirs
@@ -14,7 +16,6 @@ from filelock import FileLock, Timeout
 
 from edgestereo.errors import OutputError
 from edgestereo.formats.files import write_atomically
-from edgestereo.version import VERSION
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ def cache_folder() -> Path:
 
 @contextmanager
 def scratch_cache() -> Iterator[None]:
-    """For a job whose hundreds of graphs and engines will never be asked for again."""
+    """Use a temporary cache inside the block, for a job whose entries are never needed again."""
     with tempfile.TemporaryDirectory() as folder:
         token = _scratch.set(folder)
         try:
@@ -38,15 +39,26 @@ def scratch_cache() -> Iterator[None]:
             _scratch.reset(token)
 
 
+@cache
+def code_hash(*packages: str) -> str:
+    """Return a SHA-256 of the packages' Python sources, wherever they are installed."""
+    folders = [Path(importlib.import_module(name).__path__[0]) for name in packages]
+    sources = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in sources)).hexdigest()
+
+
 class CacheEntry:
-    """A file named after all that its content depends on. It starts with the content's SHA-256."""
+    """One file: the content's SHA-256, then the content.
+
+    `key` must hold everything that the content depends on, including a hash of its code.
+    """
 
     def __init__(self, kind: str, *key: object) -> None:
-        name = hashlib.sha256(repr((VERSION, *key)).encode()).hexdigest()[:32]
+        name = hashlib.sha256(repr(key).encode()).hexdigest()[:32]
         self.path = cache_folder() / kind / name
 
     def read(self) -> bytes | None:
-        """None if it is missing or damaged."""
+        """Return the content, or None if it is missing or damaged."""
         try:
             stored = self.path.read_bytes()
         except OSError:
@@ -68,7 +80,7 @@ class CacheEntry:
             )
 
     def get(self, make: Callable[[], bytes], *, stale: bytes | None = None) -> bytes:
-        """Of several processes that ask at once, one makes it. `stale` content is made again."""
+        """Return the content. If it is missing or `stale`, one process makes it and others wait."""
         if (content := self.read()) is not None and content != stale:
             return content
         with self._locked():

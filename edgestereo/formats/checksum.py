@@ -1,4 +1,4 @@
-"""Noticing damage to weights, which would otherwise load and give a wrong map."""
+"""A checksum of weights. Damaged weights would otherwise load, and give wrong distances."""
 
 import zlib
 from collections.abc import Iterable
@@ -13,13 +13,13 @@ class Checksum(Record):
     crc32_sum: int
 
     def check(self, found: "Checksum", path: Path) -> None:
-        """Damage keeps the length. Another length is the work of a tool, and is let through."""
+        """Raise a ModelError on a mismatch, unless the length differs: that is a tool's edit."""
         if found.byte_count == self.byte_count and found != self:
             raise ModelError(f"The weights in {path} are damaged. Copy or export it again.")
 
 
 def checksum_of(tensors: Iterable[bytes]) -> Checksum:
-    """The order of the tensors does not count."""
+    """Return a checksum that does not depend on the tensors' order."""
     sums = [(len(each), zlib.crc32(each)) for each in tensors]
     return Checksum(
         byte_count=sum(length for length, _ in sums), crc32_sum=sum(crc for _, crc in sums) % 2**32

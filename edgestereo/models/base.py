@@ -1,7 +1,6 @@
-"""What every form of a model offers, and the form that offers least: an engine."""
+"""The interface of a model, and the two forms that are exported files: ONNX and engine."""
 
-import math
-from abc import ABC, abstractmethod
+import hashlib
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -9,12 +8,11 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from edgestereo.errors import BackendError, ModelError
-from edgestereo.export.parity import RELATIVE_TOLERANCE, TOLERANCE_PX
 from edgestereo.formats.arrays import Array, Size
 from edgestereo.formats.records import parse_stored
 from edgestereo.models.card import ModelCard, Task
 from edgestereo.models.engine_card import SizeRange, read_engine
-from edgestereo.models.signature import MAP, STEREO_INPUTS, Signature, TensorSpec
+from edgestereo.models.signature import Signature, signature_of
 from edgestereo.network.descriptor_spec import DescriptorSpec
 from edgestereo.network.memory import check_memory
 from edgestereo.network.spec import ArchitectureSpec
@@ -22,22 +20,22 @@ from edgestereo.network.spec import ArchitectureSpec
 if TYPE_CHECKING:
     import onnx
 
-    from edgestereo.export.tracing import Runnable
     from edgestereo.network.checkpoint import Checkpoint
+    from edgestereo.network.descriptor_extractor import DescriptorExtractor
+    from edgestereo.network.model import StereoNetwork
 
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 CHECKPOINT_SUFFIX = ".safetensors"
 _EXAMPLES = {"depth": "zero", "retrieval": "resnet18-lr"}
 
 
-class Model(ABC):
-    """Each form gives what it can, and names the remedy for what it cannot."""
+class Model:
+    """A model in any form. Asking a form for what it lacks raises an error with the remedy."""
 
+    path: Path
     card: ModelCard
     trained = True
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    simplify = True  # whether its graph is simplified after tracing
 
     @property
     def name(self) -> str:
@@ -62,10 +60,7 @@ class Model(ABC):
 
     @cached_property
     def signature(self) -> Signature:
-        if self.card.task == "depth":
-            return Signature(STEREO_INPUTS, dict.fromkeys(self.spec.output_names, MAP))
-        length = self.descriptor_spec.parts * self.descriptor_spec.part_length
-        return Signature(STEREO_INPUTS, {"descriptor": TensorSpec("float32", (1, length))})
+        return signature_of(self.spec if self.card.task == "depth" else self.descriptor_spec)
 
     def check_memory(self, size: Size) -> None:
         if self.card.task == "depth":
@@ -73,41 +68,29 @@ class Model(ABC):
 
     @property
     def sizes(self) -> SizeRange | None:
-        """None for a model that takes any size."""
+        """The input sizes that it accepts, or None for any size."""
         return self.card.size and SizeRange.only(self.card.size)
 
-    @property
-    @abstractmethod
+    @cached_property
     def digest(self) -> str:
-        """Changes whenever the graph would."""
+        """A SHA-256 of its graph, or of the weights and settings that a graph is traced from."""
+        if (graph := self.stored_graph()) is not None:
+            return hashlib.sha256(graph.SerializeToString()).hexdigest()
+        return hashlib.sha256(self.card.model_dump_json(exclude={"name"}).encode()).hexdigest()
 
-    def tolerance(self, precision: str) -> float:
-        """Random weights give random matches, which any rounding moves."""
-        tolerances = TOLERANCE_PX if self.card.task == "depth" else RELATIVE_TOLERANCE
-        return tolerances[precision] if self.trained else math.inf
-
-    def graph(self) -> "onnx.ModelProto":
-        """Shared between callers: a rewrite works on a copy."""
-        raise ModelError(
-            f"{self.path} is a TensorRT engine, which only the tensorrt back end runs and which "
-            "cannot be converted. Give the model that it was made from."
-        )
+    def stored_graph(self) -> "onnx.ModelProto | None":
+        """Return the graph of its ONNX file, or None if `export.conversion` must trace one."""
+        return None
 
     def weights(self) -> Mapping[str, Array]:
-        """A depth network's float32 state dict, by its torch names, with batch norms folded.
+        """Return a depth network's float32 state dict, read-only and with batch norms folded.
 
-        The arrays are shared between callers, and read-only. A form that cannot give them raises
-        a BackendError, since another back end may still run it.
+        A form that has none raises a BackendError, since another back end may still run it.
         """
         return self._weights
 
     @cached_property
     def _weights(self) -> Mapping[str, Array]:
-        if self.card.task != "depth":
-            raise BackendError(
-                f"{self.path} is a {self.card.task} model, which runs only as a graph or in "
-                "PyTorch. Choose another back end."
-            )
         weights = self._read_weights()
         for each in weights.values():
             each.flags.writeable = False
@@ -115,36 +98,53 @@ class Model(ABC):
 
     def _read_weights(self) -> Mapping[str, Array]:
         raise BackendError(
-            f"{self.path} is a TensorRT engine, whose weights cannot be read. Give the model that "
-            "it was made from, or choose the tensorrt back end."
+            f"{self.path} has no FP32 depth weights that can be read. Give the FP32 ONNX file or "
+            "the checkpoint of a depth model, or choose another back end."
         )
 
-    def _no_checkpoint(self) -> ModelError:
-        return ModelError(
-            f"PyTorch cannot read {self.path}. Give the checkpoint that it came from."
-        )
+    def _not_a_checkpoint(self) -> ModelError:
+        return ModelError(f"PyTorch cannot read {self.path}. Give the checkpoint it came from.")
 
     def checkpoint(self) -> "Checkpoint":
         self.require_task("depth")
-        raise self._no_checkpoint()
+        raise self._not_a_checkpoint()
 
     def encode_checkpoint(self) -> bytes:
-        raise self._no_checkpoint()
+        raise self._not_a_checkpoint()
 
-    def module(self) -> "Runnable":
-        raise self._no_checkpoint()
+    def module(self) -> "StereoNetwork | DescriptorExtractor":
+        """Return the PyTorch network, in evaluation mode. It is shared between callers."""
+        raise self._not_a_checkpoint()
+
+
+class OnnxModel(Model):
+    def __init__(self, path: Path) -> None:
+        from edgestereo.models.onnx_file import read_onnx
+
+        self.path, (self._graph, self.card) = path, read_onnx(path)
+
+    def stored_graph(self) -> "onnx.ModelProto":
+        return self._graph
+
+    def _read_weights(self) -> Mapping[str, Array]:
+        from edgestereo.models.onnx_file import read_weights
+
+        if (self.card.task, self.card.precision) != ("depth", "fp32"):
+            return super()._read_weights()
+        return read_weights(self._graph, self.path)
 
 
 class EngineModel(Model):
     def __init__(self, path: Path) -> None:
-        super().__init__(path)
         self.plan, self.engine_card = read_engine(path)
-        self.card = self.engine_card.model
+        self.path, self.card = path, self.engine_card.model
 
     @property
     def sizes(self) -> SizeRange:
         return self.engine_card.sizes
 
-    @property
-    def digest(self) -> str:
-        return self.engine_card.plan_sha256
+    def stored_graph(self) -> None:
+        raise ModelError(
+            f"{self.path} is a TensorRT engine, which only the tensorrt back end runs and which "
+            "cannot be converted. Give the model that it was made from."
+        )

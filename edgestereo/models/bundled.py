@@ -7,7 +7,7 @@ DEFAULT_MODEL = "zero"
 _FOLDER = Path(__file__).with_name("weights")
 
 
-def bundled_path(name: str, suffix: str) -> Path:
+def bundled_path(name: str, suffix: str = ".safetensors") -> Path:
     return _FOLDER / (name + suffix)
 
 

@@ -1,4 +1,4 @@
-"""The model card, which says what a model is in every form that it takes."""
+"""The model card, which describes a model in each of its forms: checkpoint, ONNX and engine."""
 
 from typing import Literal, TypeAlias
 

@@ -1,4 +1,4 @@
-"""An engine is a plain TensorRT plan. What it is, and where it runs, is in a file beside it."""
+"""Engine files: a plain TensorRT plan, and a JSON card with its model, GPU and input sizes."""
 
 import hashlib
 from pathlib import Path
@@ -26,7 +26,7 @@ class EngineTarget(Record):
 
 class SizeRange(Record):
     smallest: Size
-    usual: Size
+    usual: Size  # the size that an engine is tuned for
     largest: Size
 
     @classmethod
@@ -63,15 +63,15 @@ def write_engine(
 
 
 def read_engine(path: Path) -> tuple[bytes, EngineCard]:
-    plan, beside = read_file(path, MAX_MODEL_MB, ModelError), card_path(path)
-    if not beside.exists():
+    plan, card_file = read_file(path, MAX_MODEL_MB, ModelError), card_path(path)
+    if not card_file.exists():
         raise ModelError(
-            f"{path} has no {beside.name} beside it. Copy both files that `edgestereo export` made."
+            f"{path} has no {card_file.name} beside it. Copy both files that the export wrote."
         )
-    card = parse_stored(EngineCard, read_file(beside, _MAX_CARD_MB, ModelError), beside)
+    card = parse_stored(EngineCard, read_file(card_file, _MAX_CARD_MB, ModelError), card_file)
     if hashlib.sha256(plan).hexdigest() != card.plan_sha256:
         raise ModelError(
-            f"{path} is damaged, or is not the engine that {beside.name} describes. "
+            f"{path} is damaged, or is not the engine that {card_file.name} describes. "
             "Copy both files again, or export again."
         )
     return plan, card

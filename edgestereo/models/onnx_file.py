@@ -29,7 +29,7 @@ def _metadata(graph: onnx.ModelProto) -> dict[str, str]:
 def encode_onnx(
     graph: onnx.ModelProto, card: ModelCard, weights: Mapping[str, Array] | None = None
 ) -> bytes:
-    """`weights` are those that the graph was made from, for `read_weights` to give back."""
+    """Set the graph's metadata, and serialise it. `read_weights` can give `weights` back."""
     checksum = _weights_checksum(graph).model_dump_json()
     metadata = {_CARD_KEY: card.model_dump_json(), _CHECKSUM_KEY: checksum}
     if weights is not None:
@@ -47,27 +47,25 @@ def read_onnx(path: Path) -> tuple[onnx.ModelProto, ModelCard]:
             f"{path} is truncated, damaged or not ONNX. Copy or export it again."
         ) from cause
     metadata = _metadata(graph)
-    if _CARD_KEY not in metadata:
-        raise ModelError(f"{path} has no model card. Make the file with `edgestereo export`.")
+    if not {_CARD_KEY, _CHECKSUM_KEY} <= metadata.keys():
+        raise ModelError(f"{path} has no model card or checksum. Make it with `edgestereo export`.")
     card = parse_stored(ModelCard, metadata[_CARD_KEY], path)
-    if _CHECKSUM_KEY in metadata:
-        stored = parse_stored(Checksum, metadata[_CHECKSUM_KEY], path)
-        stored.check(_weights_checksum(graph), path)
+    parse_stored(Checksum, metadata[_CHECKSUM_KEY], path).check(_weights_checksum(graph), path)
     return graph, card
 
 
 def read_weights(graph: onnx.ModelProto, path: Path) -> dict[str, Array]:
-    """Of a graph from `read_onnx`. Raises a BackendError, since other back ends may run it."""
+    """Return the state dict that the weight map points to, or raise a BackendError."""
     metadata = _metadata(graph)
     if _WEIGHTS_KEY not in metadata:
         raise BackendError(
-            f"{path} does not name its weights, as only a recent FP32 export of the zero family "
-            "does. Export it again from its checkpoint, or choose another back end."
+            f"{path} has no weight map, which FP32 exports of the zero family have since 0.2.0. "
+            "Export it again from its checkpoint, or choose another back end."
         )
     mapped = parse_stored(WeightMap, metadata[_WEIGHTS_KEY], path, BackendError)
     if (weights := mapped_weights(mapped, graph, metadata[_CARD_KEY])) is None:
         raise BackendError(
-            f"{path} was changed after its export, so only its graph says what it computes. "
+            f"{path} was changed after its export, so its weight map no longer holds. "
             "Export it again from its checkpoint, or choose another back end."
         )
     return weights

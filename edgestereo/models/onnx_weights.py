@@ -1,4 +1,4 @@
-"""Finding a network's weights, by their torch names, among the initializers of its ONNX graph."""
+"""The weight map: which initializer of an ONNX graph holds each weight of the state dict."""
 
 import base64
 import hashlib
@@ -15,7 +15,7 @@ from edgestereo.formats.arrays import Array
 from edgestereo.formats.records import Record
 
 # The exporter folds batch norms in float32, which moves the last bits.
-_RELATIVE_GAP, _GAP_PER_LARGEST_WEIGHT = 1e-5, 1e-7
+_RTOL, _ATOL_PER_LARGEST_WEIGHT = 1e-5, 1e-7
 
 
 class InlineTensor(Record):
@@ -50,8 +50,8 @@ def _find_equal(values: Array, candidates: Mapping[str, Array]) -> str | None:
     nearest = min(
         candidates, key=lambda name: np.abs(candidates[name] - values).max(), default=None
     )
-    floor = _GAP_PER_LARGEST_WEIGHT * float(np.abs(values).max())
-    if nearest is not None and np.allclose(candidates[nearest], values, _RELATIVE_GAP, floor):
+    atol = _ATOL_PER_LARGEST_WEIGHT * float(np.abs(values).max())
+    if nearest is not None and np.allclose(candidates[nearest], values, _RTOL, atol):
         return nearest
     return None
 
@@ -65,11 +65,12 @@ def _digest(mapped: WeightMap, graph: onnx.ModelProto, card_text: str) -> str:
 def mapped_weights(
     mapped: WeightMap, graph: onnx.ModelProto, card_text: str
 ) -> dict[str, Array] | None:
-    """None if the graph, the card or the map has changed since the map was made."""
+    """Return the state dict, or None if the graph, the card or the map has been changed."""
     if mapped.sha256 != _digest(mapped, graph, card_text):
         return None
-    held = {each.name: each for each in graph.graph.initializer}
-    return {name: numpy_helper.to_array(held[at]) for name, at in mapped.initializers.items()} | {
+    tensors = {each.name: each for each in graph.graph.initializer}
+    shared = {name: numpy_helper.to_array(tensors[at]) for name, at in mapped.initializers.items()}
+    return shared | {
         name: np.frombuffer(base64.b64decode(each.float32_base64), "<f4").reshape(each.shape)
         for name, each in mapped.inline.items()
     }

@@ -4,7 +4,6 @@ import logging
 from pathlib import Path
 
 import safetensors.torch
-import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError
 
@@ -14,22 +13,22 @@ from edgestereo.network.checkpoint import load_checkpoint
 from edgestereo.network.descriptor_extractor import DescriptorExtractor
 from edgestereo.network.descriptor_spec import Backbone, DescriptorSpec
 from edgestereo.network.model import StereoNetwork
+from edgestereo.network.seeding import seeded
 
 log = logging.getLogger(__name__)
 
 _FILE_NAME = "model.safetensors"
-_STEREO_MODEL = "zero-rt"
 
 
 def imagenet_weights(backbone: Backbone) -> Path:
-    """Fetched once, into the Hugging Face cache."""
+    """Return the weights' path in the Hugging Face cache, downloading them if they are missing."""
     repository = f"timm/{backbone}.a1_in1k"
     if isinstance(cached := try_to_load_from_cache(repository, _FILE_NAME), str):
         return Path(cached)
     log.info("Fetching the ImageNet weights %s", repository)
     try:
         return Path(hf_hub_download(repository, _FILE_NAME))
-    # The errors of its HTTP client share no base with its own.
+    # The library's errors and its HTTP client's share no base class.
     except Exception as cause:
         raise ModelError(
             f"Cannot fetch {repository} from the Hugging Face Hub ({type(cause).__name__}). Export "
@@ -38,9 +37,8 @@ def imagenet_weights(backbone: Backbone) -> Path:
 
 
 def bundled_stereo() -> StereoNetwork:
-    """The network that gives retrieval its disparities."""
-    network = load_checkpoint(bundled_path(_STEREO_MODEL, ".safetensors")).network
-    return network.requires_grad_(False)
+    """Return the frozen network that estimates disparity for the `3d-d` method."""
+    return load_checkpoint(bundled_path("zero-rt")).network.requires_grad_(False)
 
 
 def initial_extractor(
@@ -50,10 +48,9 @@ def initial_extractor(
     seed: int = 0,
     stereo: StereoNetwork | None = None,
 ) -> DescriptorExtractor:
-    """`3d-d` gets its own copy of `stereo` or of a bundled model, which no release changes."""
+    """Build an extractor. `3d-d` copies `stereo` or a bundled model, so upgrades leave it alone."""
     stereo = (stereo or bundled_stereo()) if spec.method == "3d-d" else None
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with seeded(seed):
         network = DescriptorExtractor(spec.model_copy(update={"stereo": stereo and stereo.spec}))
     if stereo and network.stereo:
         network.stereo.load_state_dict(stereo.state_dict())

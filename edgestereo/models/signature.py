@@ -1,13 +1,14 @@
-"""A model's signature: the names, types and shapes of the tensors that it takes and gives."""
+"""A model's signature: the names, types and shapes of its input and output tensors."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from edgestereo.formats.arrays import Size
+from edgestereo.network.descriptor_spec import DescriptorSpec
+from edgestereo.network.spec import ArchitectureSpec
 
 OPSET = 17
-# The axes that follow the image size, in every tensor that has them, and their names in a graph.
-SIZE_AXES = {1: "height", 2: "width"}
+Shape = tuple[int, ...]
 
 
 class TensorSpec(NamedTuple):
@@ -16,7 +17,11 @@ class TensorSpec(NamedTuple):
     dtype: str
     shape: tuple[int | str, ...]
 
-    def shape_at(self, size: Size) -> tuple[int, ...]:
+    @property
+    def size_axes(self) -> dict[int, str]:
+        return {axis: side for axis, side in enumerate(self.shape) if isinstance(side, str)}
+
+    def shape_at(self, size: Size) -> Shape:
         return tuple(getattr(size, side) if isinstance(side, str) else side for side in self.shape)
 
 
@@ -26,14 +31,19 @@ class Signature(NamedTuple):
     inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec]
 
-    def input_shapes(self, size: Size) -> dict[str, tuple[int, ...]]:
+    def input_shapes(self, size: Size) -> dict[str, Shape]:
         return {name: tensor.shape_at(size) for name, tensor in self.inputs.items()}
 
     def size_of(self, inputs: Mapping[str, Any]) -> Size:
         """Return the image size of a set of inputs, which may be host or device arrays."""
-        shape = inputs[next(iter(self.inputs))].shape
-        return Size(**{name: shape[axis] for axis, name in SIZE_AXES.items()})
+        name, tensor = next(iter(self.inputs.items()))
+        return Size(**{side: inputs[name].shape[axis] for axis, side in tensor.size_axes.items()})
 
 
-STEREO_INPUTS = dict.fromkeys(("left", "right"), TensorSpec("uint8", (1, "height", "width", 3)))
-MAP = TensorSpec("float32", (1, "height", "width"))
+def signature_of(spec: ArchitectureSpec | DescriptorSpec) -> Signature:
+    views = dict.fromkeys(("left", "right"), TensorSpec("uint8", (1, "height", "width", 3)))
+    if isinstance(spec, DescriptorSpec):
+        descriptor = TensorSpec("float32", (1, spec.parts * spec.part_length))
+        return Signature(views, {"descriptor": descriptor})
+    maps = dict.fromkeys(spec.output_names, TensorSpec("float32", (1, "height", "width")))
+    return Signature(views, maps)

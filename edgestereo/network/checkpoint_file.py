@@ -1,7 +1,4 @@
-"""Checkpoint files: safetensors, with the architecture and the training record in the metadata.
-
-Reading and checking one needs no torch.
-"""
+"""Reading checkpoints with no torch: safetensors, with the architecture in the metadata."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -21,12 +18,7 @@ from edgestereo.network.spec import ArchitectureSpec
 
 METADATA_KEY = "edgestereo"
 _LENGTH_BYTES = 8  # before the JSON header
-_NUMPY_TYPES = {
-    "BOOL": "?",
-    **{f"F{bits}": f"<f{bits // 8}" for bits in (16, 32, 64)},
-    **{f"{sign}{bits}": f"<{sign.lower()}{bits // 8}" for sign in "IU" for bits in (8, 16, 32, 64)},
-}
-_SMALL_FLOATS = {"BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
+_NUMPY_TYPES = {"F16": "<f2", "F32": "<f4", "F64": "<f8", "I64": "<i8"}
 
 
 class TrainingStage(Record):
@@ -54,7 +46,7 @@ class StoredCheckpoint(NamedTuple):
 
 
 def decode_checkpoint(content: bytes, path: Path) -> StoredCheckpoint:
-    """Its weights are whole and finite. Whatever builds the network checks that they fit it."""
+    """Parse a checkpoint, and check that its weights are undamaged and finite, not their shapes."""
     try:
         tensors = dict(safetensors.deserialize(content))
     except safetensors.SafetensorError as cause:
@@ -74,16 +66,9 @@ def decode_checkpoint(content: bytes, path: Path) -> StoredCheckpoint:
 
 
 def _to_array(tensor: Mapping[str, Any], path: Path) -> Array:
-    if (kind := tensor["dtype"]) in _NUMPY_TYPES:
-        values = np.frombuffer(tensor["data"], _NUMPY_TYPES[kind])
-    elif kind in _SMALL_FLOATS:
-        import ml_dtypes
-
-        values = np.frombuffer(tensor["data"], getattr(ml_dtypes, _SMALL_FLOATS[kind]))
-        values = values.astype(np.float32)
-    else:
+    if (kind := tensor["dtype"]) not in _NUMPY_TYPES:
         raise ModelError(f"{path} holds weights of the type {kind}. Save them as float32.")
-    return values.reshape(tensor["shape"])
+    return np.frombuffer(tensor["data"], _NUMPY_TYPES[kind]).reshape(tensor["shape"])
 
 
 def check_finite(weights: Iterable[Array], path: Path) -> None:

@@ -18,6 +18,7 @@ import numpy as np
 from filelock import FileLock
 
 from edgestereo.errors import InputError, ModelError
+from edgestereo.export.conversion import load_graph
 from edgestereo.export.engine import BuildProgress
 from edgestereo.formats.arrays import Array, Image, Size, size_of
 from edgestereo.formats.files import check_writable, read_text, write_atomically
@@ -126,7 +127,7 @@ class PlaceIndex:
         files = (
             {}
             if isinstance(model, EngineModel)
-            else {_MODEL_NAME: encode_onnx(model.graph(), model.card)}
+            else {_MODEL_NAME: encode_onnx(load_graph(model), model.card)}
         )
         files[_CARD_NAME] = _IndexCard(model=model.card).model_dump_json(indent=1).encode()
         self.folder.mkdir(parents=True, exist_ok=True)

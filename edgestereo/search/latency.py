@@ -9,7 +9,7 @@ from edgestereo.formats.arrays import Size
 from edgestereo.models.torch_models import UntrainedModel
 from edgestereo.network.padding import padded_size
 from edgestereo.network.spec import ArchitectureSpec
-from edgestereo.runtime.backends.choice import BACKENDS
+from edgestereo.runtime.backends.registry import BACKENDS
 from edgestereo.runtime.machine import describe_machine
 from edgestereo.runtime.session import Session
 from edgestereo.search.settings import Timing
@@ -45,7 +45,7 @@ def check_device(timing: Timing | None) -> None:
 
 def measure_latency_ms(spec: ArchitectureSpec, timing: Timing) -> float:
     """The fastest of several runs, since warming up and other programs only ever add time."""
-    model, size = UntrainedModel("a candidate", spec, hasty=True), padded_size(timing.size)
+    model, size = UntrainedModel("a candidate", spec, simplify=False), padded_size(timing.size)
     inputs = next(scene_samples(size, 1))
     seconds: list[float] = []
     with Session(model, timing.backend, timing.precision) as session:

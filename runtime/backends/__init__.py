@@ -1,1 +1,1 @@
-"""Back ends. Each imports its library only when it is asked about."""
+"""Back ends. Each imports its library only when it is checked or used."""

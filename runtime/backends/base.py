@@ -1,15 +1,14 @@
-"""What every back end does: named arrays in, named arrays out, for one model at one size."""
+"""The interface of a back end: named arrays in and out, for one model at one input size."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
-from edgestereo.errors import BackendError, EdgeStereoError, ModelError
+from edgestereo.errors import BackendError
 from edgestereo.export.engine import BuildProgress
 from edgestereo.formats.arrays import Array, Size
-from edgestereo.models.base import EngineModel, Model
+from edgestereo.models.base import Model
 from edgestereo.models.card import GraphPrecision
 from edgestereo.runtime.device_arrays import DeviceArray
 
@@ -33,12 +32,15 @@ class SessionOptions:
 
     @property
     def graph_precision(self) -> GraphPrecision:
-        """bf16 is a back end's own doing, on an FP32 graph."""
+        """The precision of the graph to load. For bf16 it is FP32, which the back end converts."""
         return "fp32" if self.precision == "bf16" else self.precision
 
 
 class Backend(ABC):
-    """The arrays that a run returns are the back end's, and its next run overwrites them."""
+    """A loaded network. Only a `Session` makes one, and handles its library's exceptions.
+
+    Tensors are those of `options.model.signature`. The next run overwrites a run's outputs.
+    """
 
     name: ClassVar[str]
     precisions: ClassVar[tuple[Precision, ...]]  # the first is the default
@@ -47,24 +49,18 @@ class Backend(ABC):
     @classmethod
     @abstractmethod
     def check(cls) -> str:
-        """The library's version; or a BackendError with the reason and the remedy."""
-
-    @classmethod
-    def require(cls) -> None:
-        try:
-            cls.check()
-        except BackendError as cause:
-            raise BackendError(f"{cls.name} cannot run here. {cause}") from cause
+        """Return the library's version, or raise a BackendError that says why it cannot run."""
 
     @classmethod
     def check_model(cls, model: Model) -> None:
-        """Raises a ModelError if the model is not in a form that this back end runs."""
-        if isinstance(model, EngineModel):
-            model.graph()
+        """Raise if this back end cannot run the model. By default, it needs an ONNX graph."""
+        if model.stored_graph() is None and cls.on_gpu:
+            # Tracing needs torch. Refusing now lets `auto` go on to `native`, which does not.
+            model.module()
 
     @classmethod
     def check_precision(cls, precision: Precision) -> None:
-        """Raises a BackendError if this machine lacks what one of `precisions` needs."""
+        """Raise a BackendError if this machine lacks what one of `precisions` needs."""
         return
 
     @classmethod
@@ -80,31 +76,16 @@ class Backend(ABC):
     def run_on_device(
         self, inputs: Mapping[str, DeviceArray], stream: int
     ) -> Mapping[str, DeviceArray]:
-        """Queues the work on the stream. The caller synchronises."""
+        """Queue a run on a CUDA stream. The caller synchronises."""
         raise BackendError(f"{self.name} cannot read GPU memory. Choose a CUDA back end.")
 
     def run_network(self, inputs: Mapping[str, Array]) -> None:
-        """For timing: run again on the last inputs, with no copy to or from a GPU, and wait."""
+        """Repeat the last run with no copy to or from a GPU, and wait. This is for timing."""
         self.run(inputs)
 
     def layer_times(self, inputs: Mapping[str, Array], runs: int) -> list[LayerTime]:
-        """Needs a new back end, made for a profiled job."""
-        raise BackendError(f"{self.name} has no profile. Use tensorrt, native or onnxruntime.")
+        """Return each layer's time in one run. It needs a new back end, with `options.profiled`."""
+        raise BackendError(f"{self.name} cannot time layers. Use tensorrt, native or onnxruntime.")
 
     @abstractmethod
     def close(self) -> None: ...
-
-
-@contextmanager
-def library_errors(backend: Backend, options: SessionOptions) -> Iterator[None]:
-    """These libraries' exceptions share no base class."""
-    try:
-        yield
-    except EdgeStereoError:
-        raise
-    except Exception as cause:
-        raise ModelError(
-            f"{backend.name} cannot run {options.model.name} at {options.size}: "
-            f"{' '.join(str(cause).split())[:400]} Export the model again if it may be damaged, "
-            "or run `edgestereo doctor --check`."
-        ) from cause

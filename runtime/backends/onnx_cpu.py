@@ -1,4 +1,4 @@
-"""ONNX Runtime on the CPU, which a plain install has."""
+"""The `onnxruntime` back end: ONNX Runtime on the CPU, which every install has."""
 
 import json
 import statistics
@@ -11,22 +11,21 @@ from uuid import uuid4
 
 import numpy as np
 
-from edgestereo.export.conversion import graph_at
+from edgestereo.export.conversion import load_graph
 from edgestereo.export.onnx_runtime import import_onnxruntime, session_options
 from edgestereo.formats.arrays import Array
-from edgestereo.models.signature import SIZE_AXES
-from edgestereo.runtime.backends.base import Backend, LayerTime, SessionOptions, library_errors
+from edgestereo.runtime.backends.base import Backend, LayerTime, SessionOptions
 
 
 def open_session(options: SessionOptions, providers: list[Any]) -> Any:
     settings = session_options()
     # With the size known, all arithmetic on shapes folds away as the graph loads.
-    for name in SIZE_AXES.values():
-        settings.add_free_dimension_override_by_name(name, getattr(options.size, name))
+    for name, side_px in options.size._asdict().items():
+        settings.add_free_dimension_override_by_name(name, side_px)
     if options.profiled:
         settings.enable_profiling = True
         settings.profile_file_prefix = str(Path(tempfile.gettempdir(), f"edgestereo-{uuid4()}"))
-    graph = graph_at(options.model, options.graph_precision)
+    graph = load_graph(options.model, options.graph_precision).SerializeToString()
     return import_onnxruntime().InferenceSession(graph, settings, providers, enable_fallback=0)
 
 
@@ -39,24 +38,20 @@ class OnnxCpuBackend(Backend):
         return str(import_onnxruntime().__version__)
 
     def __init__(self, options: SessionOptions) -> None:
-        self._options = options
-        with library_errors(self, options):
-            self._session = open_session(options, ["CPUExecutionProvider"])
-            self._binding = self._session.io_binding()
-            self._outputs = {
-                output.name: np.empty(output.shape, np.float32)
-                for output in self._session.get_outputs()
-            }
-            for name, buffer in self._outputs.items():
-                self._binding.bind_ortvalue_output(
-                    name, import_onnxruntime().OrtValue.ortvalue_from_numpy(buffer)
-                )
+        self._session = open_session(options, ["CPUExecutionProvider"])
+        self._binding = self._session.io_binding()
+        self._outputs = {
+            name: np.empty(tensor.shape_at(options.size), tensor.dtype)
+            for name, tensor in options.model.signature.outputs.items()
+        }
+        wrap = import_onnxruntime().OrtValue.ortvalue_from_numpy
+        for name, buffer in self._outputs.items():
+            self._binding.bind_ortvalue_output(name, wrap(buffer))
 
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
-        with library_errors(self, self._options):
-            for name, values in inputs.items():
-                self._binding.bind_cpu_input(name, values)
-            self._session.run_with_iobinding(self._binding)
+        for name, values in inputs.items():
+            self._binding.bind_cpu_input(name, values)
+        self._session.run_with_iobinding(self._binding)
         return self._outputs
 
     def layer_times(self, inputs: Mapping[str, Array], runs: int) -> list[LayerTime]:

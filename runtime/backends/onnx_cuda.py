@@ -1,4 +1,4 @@
-"""ONNX Runtime's CUDA provider, with buffers bound once and the frame replayed as a CUDA graph."""
+"""The `onnxruntime-cuda` back end: buffers are bound once, and a run is one CUDA graph."""
 
 import logging
 from collections.abc import Mapping
@@ -9,10 +9,8 @@ import numpy as np
 from edgestereo.errors import BackendError
 from edgestereo.export.onnx_runtime import import_onnxruntime, session_options
 from edgestereo.formats.arrays import Array
-from edgestereo.models.base import Model
 from edgestereo.models.signature import OPSET
-from edgestereo.models.torch_models import TorchModel
-from edgestereo.runtime.backends.base import Backend, SessionOptions, library_errors
+from edgestereo.runtime.backends.base import Backend, SessionOptions
 from edgestereo.runtime.backends.onnx_cpu import open_session
 from edgestereo.runtime.device_arrays import DeviceArray
 from edgestereo.runtime.gpu import require_gpu
@@ -27,12 +25,12 @@ _REMEDY = (
 
 
 def _check_on_gpu(session: Any) -> None:
-    """Where the provider fails to load, ONNX Runtime only logs it, and runs on the CPU."""
+    """Raise if the provider failed to load. ONNX Runtime only logs that, and uses the CPU."""
     if session.get_providers()[0] != _PROVIDER:
         raise BackendError(f"ONNX Runtime fell back to the CPU. {_REMEDY}")
 
 
-def _one_convolution() -> bytes:
+def _probe_graph() -> bytes:
     from onnx import TensorProto, helper, numpy_helper
 
     x, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, (1, 1, 1, 1)) for n in "xy")
@@ -60,7 +58,7 @@ class OnnxCudaBackend(Backend):
         getattr(onnxruntime, "preload_dlls", lambda: None)()
         try:
             session = onnxruntime.InferenceSession(
-                _one_convolution(), session_options(), [_PROVIDER], enable_fallback=0
+                _probe_graph(), session_options(), [_PROVIDER], enable_fallback=0
             )
             session.run(None, {"x": np.ones((1, 1, 1, 1), np.float32)})
         except Exception as cause:
@@ -68,25 +66,17 @@ class OnnxCudaBackend(Backend):
         _check_on_gpu(session)
         return str(onnxruntime.__version__)
 
-    @classmethod
-    def check_model(cls, model: Model) -> None:
-        super().check_model(model)
-        if isinstance(model, TorchModel):
-            # Its graph needs torch. Refusing here lets `auto` go on to a back end that does not.
-            model.module()
-
     def __init__(self, options: SessionOptions) -> None:
         self._options = options
         self._host: _BoundSession | None = None
         self._streams: dict[int, _BoundSession] = {}
 
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
-        with library_errors(self, self._options):
-            self._host = bound = self._host or self._replaying_session()
-            for name, values in inputs.items():
-                bound.inputs[name].update_inplace(values)
-            bound.run()
-            return {name: value.numpy() for name, value in bound.outputs.items()}
+        self._host = bound = self._host or self._open_with_cuda_graph()
+        for name, values in inputs.items():
+            bound.inputs[name].update_inplace(values)
+        bound.run()
+        return {name: value.numpy() for name, value in bound.outputs.items()}
 
     def run_network(self, inputs: Mapping[str, Array]) -> None:
         if self._host is None:
@@ -94,7 +84,7 @@ class OnnxCudaBackend(Backend):
         else:
             self._host.run()
 
-    def _replaying_session(self) -> "_BoundSession":
+    def _open_with_cuda_graph(self) -> "_BoundSession":
         try:
             bound = _BoundSession(self._options, {"enable_cuda_graph": "1"})
             bound.run()
@@ -108,22 +98,21 @@ class OnnxCudaBackend(Backend):
     def run_on_device(
         self, inputs: Mapping[str, DeviceArray], stream: int
     ) -> Mapping[str, DeviceArray]:
-        """The caller's buffers are read where they lie. They may move, so nothing is replayed."""
-        with library_errors(self, self._options):
-            if stream not in self._streams:
-                self._streams[stream] = _BoundSession(
-                    self._options, {"user_compute_stream": str(stream)}
-                )
-            bound = self._streams[stream]
-            for name, view in inputs.items():
-                bound.binding.bind_input(name, _DEVICE, 0, np.uint8, view.shape, view.pointer)
-            queue_only = import_onnxruntime().RunOptions()
-            queue_only.add_run_config_entry("disable_synchronize_execution_providers", "1")
-            bound.run(queue_only)
-        return {
-            name: DeviceArray(value.data_ptr(), tuple(value.shape()), "<f4", stream, bound)
-            for name, value in bound.outputs.items()
-        }
+        """Read the caller's buffers in place. Their addresses may change, so use no CUDA graph."""
+        if stream not in self._streams:
+            settings = {"user_compute_stream": str(stream)}
+            self._streams[stream] = _BoundSession(self._options, settings)
+        bound, outputs = self._streams[stream], {}
+        for name, view in inputs.items():
+            dtype = np.dtype(view.typestr).type
+            bound.binding.bind_input(name, _DEVICE, 0, dtype, view.shape, view.pointer)
+        queue_only = import_onnxruntime().RunOptions()
+        queue_only.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        bound.run(queue_only)
+        for name, tensor in self._options.model.signature.outputs.items():
+            layout = tensor.shape_at(self._options.size), np.dtype(tensor.dtype).str
+            outputs[name] = DeviceArray(bound.outputs[name].data_ptr(), *layout, stream, bound)
+        return outputs
 
     def close(self) -> None:
         self._host = None
@@ -135,17 +124,15 @@ class _BoundSession:
         self._session = open_session(options, [(_PROVIDER, {"use_tf32": "0", **provider_options})])
         _check_on_gpu(self._session)
         self.binding = self._session.io_binding()
-        self.inputs = self._allocate(self._session.get_inputs(), np.uint8)
-        self.outputs = self._allocate(self._session.get_outputs(), np.float32)
+        allocate, size = import_onnxruntime().OrtValue.ortvalue_from_shape_and_type, options.size
+        self.inputs, self.outputs = (
+            {n: allocate(x.shape_at(size), np.dtype(x.dtype), _DEVICE, 0) for n, x in specs.items()}
+            for specs in options.model.signature
+        )
         for name, value in self.inputs.items():
             self.binding.bind_ortvalue_input(name, value)
         for name, value in self.outputs.items():
             self.binding.bind_ortvalue_output(name, value)
-
-    @staticmethod
-    def _allocate(tensors: list[Any], dtype: type) -> dict[str, Any]:
-        allocate = import_onnxruntime().OrtValue.ortvalue_from_shape_and_type
-        return {each.name: allocate(each.shape, dtype, _DEVICE, 0) for each in tensors}
 
     def run(self, options: Any = None) -> None:
         self._session.run_with_iobinding(self.binding, options)

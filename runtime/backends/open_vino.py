@@ -1,4 +1,4 @@
-"""OpenVINO on the CPU: on x86, the faster runtime for graphs that `native` does not run."""
+"""The `openvino` back end: on x86 CPUs, the faster one for graphs that `native` does not run."""
 
 import importlib
 import sys
@@ -9,15 +9,9 @@ from typing import Any
 import cv2
 
 from edgestereo.errors import BackendError, needs_extra
-from edgestereo.export.conversion import graph_at
+from edgestereo.export.conversion import load_graph
 from edgestereo.formats.arrays import Array
-from edgestereo.runtime.backends.base import (
-    Backend,
-    LayerTime,
-    Precision,
-    SessionOptions,
-    library_errors,
-)
+from edgestereo.runtime.backends.base import Backend, LayerTime, Precision, SessionOptions
 
 _TELEMETRY = "openvino_telemetry"
 
@@ -25,12 +19,12 @@ _TELEMETRY = "openvino_telemetry"
 @cache
 def _core() -> Any:
     # Importing OpenVINO reports the use over the network, unless this package is missing.
-    hidden = sys.modules.setdefault(_TELEMETRY, None) is None  # type: ignore[arg-type]
+    blocked = sys.modules.setdefault(_TELEMETRY, None) is None  # type: ignore[arg-type]
     try:
         with needs_extra("openvino", "The openvino back end"):
             return importlib.import_module("openvino").Core()
     finally:
-        if hidden:
+        if blocked:
             del sys.modules[_TELEMETRY]
 
 
@@ -56,37 +50,27 @@ class OpenVinoBackend(Backend):
             raise BackendError("This CPU has no bf16 instructions. Choose fp32 or int8.")
 
     def __init__(self, options: SessionOptions) -> None:
-        import onnx
+        from edgestereo.runtime.backends import open_vino_rewrites as rewrites
 
-        from edgestereo.export.dataflow import geometry_tensors
-        from edgestereo.runtime.backends.open_vino_rewrites import (
-            keep_in_fp32,
-            shield_concatenations,
-        )
-
-        self._options = options
-        with library_errors(self, options):
-            graph = onnx.load_model_from_string(graph_at(options.model, options.graph_precision))
-            shield_concatenations(graph)
-            model = _core().read_model(graph.SerializeToString())
-            shapes = options.model.signature.input_shapes(options.size)
-            model.reshape({name: list(shape) for name, shape in shapes.items()})
-            mixed = options.precision != "fp32" and _has_bf16()
-            if mixed:
-                keep_in_fp32(model, geometry_tensors(graph))
-            settings = {
-                "PERFORMANCE_HINT": "LATENCY",
-                "INFERENCE_PRECISION_HINT": "bf16" if mixed else "f32",
-                "PERF_COUNT": options.profiled,
-                "INFERENCE_NUM_THREADS": cv2.getNumberOfCPUs(),
-            }
-            compiled = _core().compile_model(model, "CPU", settings)
-            self._request = compiled.create_infer_request()
+        self._signature = options.model.signature
+        graph = load_graph(options.model, options.graph_precision)
+        model = _core().read_model(rewrites.shield_concatenations(graph).SerializeToString())
+        shapes = self._signature.input_shapes(options.size)
+        model.reshape({name: list(shape) for name, shape in shapes.items()})
+        # Where the CPU has bf16, the features that an INT8 graph leaves in FP32 use it too.
+        if uses_bf16 := options.precision != "fp32" and _has_bf16():
+            rewrites.keep_geometry_in_fp32(model, graph)
+        settings = {
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_PRECISION_HINT": "bf16" if uses_bf16 else "f32",
+            "PERF_COUNT": options.profiled,
+            "INFERENCE_NUM_THREADS": cv2.getNumberOfCPUs(),
+        }
+        self._request = _core().compile_model(model, "CPU", settings).create_infer_request()
 
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
-        with library_errors(self, self._options):
-            outputs = self._request.infer(dict(inputs), share_inputs=True, share_outputs=True)
-        return {name: outputs[name] for name in self._options.model.signature.outputs}
+        outputs = self._request.infer(dict(inputs), share_inputs=True, share_outputs=True)
+        return {name: outputs[name] for name in self._signature.outputs}
 
     def layer_times(self, inputs: Mapping[str, Array], runs: int) -> list[LayerTime]:
         def totals_ms(run_count: int) -> dict[tuple[str, str], float]:

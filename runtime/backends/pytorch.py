@@ -1,13 +1,16 @@
-"""PyTorch, on the CPU and on CUDA."""
+"""The `torch` and `torch-cuda` back ends."""
 
+import copy
 import logging
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from edgestereo.errors import BackendError, needs_extra
 from edgestereo.formats.arrays import Array
 from edgestereo.models.base import Model
-from edgestereo.runtime.backends.base import Backend, SessionOptions, library_errors
+from edgestereo.runtime.backends.base import Backend, SessionOptions
 from edgestereo.runtime.device_arrays import DEFAULT_STREAM, DeviceArray
 from edgestereo.runtime.gpu import require_gpu
 
@@ -36,14 +39,14 @@ class TorchBackend(Backend):
         model.module()
 
     def __init__(self, options: SessionOptions) -> None:
-        self._options, self._torch = options, _import_torch()
-        torch, module = self._torch, options.model.module().copy_to(self._device)
-        self._output_names = module.output_names
+        torch, device = _import_torch(), self._device
+        self._options, self._torch = options, torch
+        # A copy, since the model's own network must stay on the CPU for export.
+        module: Any = copy.deepcopy(options.model.module())
+        module.to(device, memory_format=torch.channels_last)
         self._module = torch.compile(module, dynamic=False) if options.compiled else module
         self._inputs = {
-            name: torch.zeros(
-                spec.shape_at(options.size), dtype=getattr(torch, spec.dtype), device=self._device
-            )
+            name: torch.from_numpy(np.zeros(spec.shape_at(options.size), spec.dtype)).to(device)
             for name, spec in options.model.signature.inputs.items()
         }
 
@@ -53,16 +56,14 @@ class TorchBackend(Backend):
         # A CUDA graph must not capture casts from a cache that is later emptied.
         mixed = torch.autocast(self._device, dtype, precision != "fp32", cache_enabled=False)
         with torch.no_grad(), mixed:
-            maps = self._module(*self._inputs.values())
-        return {
-            name: each.contiguous() for name, each in zip(self._output_names, maps, strict=True)
-        }
+            outputs = self._module(*self._inputs.values())
+        names = self._options.model.signature.outputs
+        return {name: each.contiguous() for name, each in zip(names, outputs, strict=True)}
 
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
-        with library_errors(self, self._options):
-            for name, values in inputs.items():
-                self._inputs[name].numpy()[...] = values
-            return {name: each.numpy() for name, each in self._forward().items()}
+        for name, values in inputs.items():
+            self._inputs[name].numpy()[...] = values
+        return {name: each.numpy() for name, each in self._forward().items()}
 
     def close(self) -> None:
         del self._module, self._inputs
@@ -82,28 +83,28 @@ class TorchCudaBackend(TorchBackend):
         return super().check()
 
     def __init__(self, options: SessionOptions) -> None:
-        with library_errors(self, options):
-            super().__init__(options)
-            self._stream = self._torch.cuda.Stream()
-            self._stream.wait_stream(self._torch.cuda.current_stream())
-            self._graph = self._capture()
-            self._pinned = {
-                name: self._torch.empty_like(each, device="cpu", pin_memory=True)
-                for name, each in (self._inputs | self._outputs).items()
-            }
+        super().__init__(options)
+        self._stream = self._torch.cuda.Stream()
+        self._stream.wait_stream(self._torch.cuda.current_stream())
+        self._graph = self._capture()
+        self._pinned = {
+            name: self._torch.empty_like(each, device="cpu", pin_memory=True)
+            for name, each in (self._inputs | self._outputs).items()
+        }
+        self._host = {name: each.numpy() for name, each in self._pinned.items()}
 
-    def _tuned(self) -> Any:
+    def _cudnn_flags(self) -> Any:
         return self._torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False)
 
     def _capture(self) -> Any:
         cuda = self._torch.cuda
-        with self._tuned(), cuda.stream(self._stream):
+        with self._cudnn_flags(), cuda.stream(self._stream):
             for _ in range(_WARM_UP_RUNS):
                 self._outputs = self._forward()
         self._stream.synchronize()
         graph = cuda.CUDAGraph()
         try:
-            with self._tuned(), cuda.graph(graph, capture_error_mode="thread_local"):
+            with self._cudnn_flags(), cuda.graph(graph, capture_error_mode="thread_local"):
                 self._outputs = self._forward()
         except RuntimeError as cause:
             log.warning("Running with no CUDA graph, since its capture failed: %s", str(cause))
@@ -114,20 +115,20 @@ class TorchCudaBackend(TorchBackend):
         if self._graph is not None:
             self._graph.replay()
             return
-        with self._tuned():
+        with self._cudnn_flags():
             for name, each in self._forward().items():
                 self._outputs[name].copy_(each)
 
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
-        with library_errors(self, self._options), self._torch.cuda.stream(self._stream):
+        with self._torch.cuda.stream(self._stream):
             for name, values in inputs.items():
-                self._pinned[name].numpy()[...] = values
+                self._host[name][...] = values
                 self._inputs[name].copy_(self._pinned[name], non_blocking=True)
             self._enqueue()
             for name, each in self._outputs.items():
                 self._pinned[name].copy_(each, non_blocking=True)
             self._stream.synchronize()
-        return {name: self._pinned[name].numpy() for name in self._outputs}
+        return {name: self._host[name] for name in self._outputs}
 
     def run_network(self, inputs: Mapping[str, Array]) -> None:
         with self._torch.cuda.stream(self._stream):
@@ -138,18 +139,18 @@ class TorchCudaBackend(TorchBackend):
         self, inputs: Mapping[str, DeviceArray], stream: int
     ) -> Mapping[str, DeviceArray]:
         cuda = self._torch.cuda
-        theirs = cuda.default_stream() if stream == DEFAULT_STREAM else cuda.ExternalStream(stream)
-        with library_errors(self, self._options), cuda.stream(theirs):
+        queue = cuda.default_stream() if stream == DEFAULT_STREAM else cuda.ExternalStream(stream)
+        with cuda.stream(queue):
             for name, view in inputs.items():
                 self._inputs[name].copy_(self._torch.as_tensor(view, device="cuda"))
             self._enqueue()
         return {
-            name: DeviceArray(each.data_ptr(), tuple(each.shape), "<f4", stream, each)
-            for name, each in self._outputs.items()
+            name: DeviceArray(x.data_ptr(), tuple(x.shape), self._host[name].dtype.str, stream, x)
+            for name, x in self._outputs.items()
         }
 
     def close(self) -> None:
         self._torch.cuda.synchronize()
         super().close()
-        del self._graph, self._outputs, self._pinned
+        del self._graph, self._outputs, self._pinned, self._host
         self._torch.cuda.empty_cache()

@@ -51,7 +51,7 @@ def test_gpu_back_ends_refuse_before_they_import_anything():
     code = """
 from contextlib import suppress
 from edgestereo import BackendError
-from edgestereo.runtime.backends.choice import BACKENDS
+from edgestereo.runtime.backends.registry import BACKENDS
 for name in "tensorrt", "onnxruntime-cuda", "torch-cuda":
     with suppress(BackendError):
         raise SystemExit(f"{name} ran with no GPU: {BACKENDS[name].check()}")

@@ -50,15 +50,18 @@ def test_a_bundled_model_has_the_card_and_the_digest_of_its_onnx_file(name):
     assert model.digest == file.digest
 
 
-def test_checkpoints_give_weights_with_no_torch_and_name_the_extra_for_more(tiny_checkpoint):
+def test_checkpoints_give_weights_with_no_torch_and_name_the_extra_for_more(
+    tiny_checkpoint, empty_cache
+):
     code = """
 import sys
 sys.modules["torch"] = None
 from edgestereo import BackendError
+from edgestereo.export.conversion import load_graph
 from edgestereo.models.loading import load_model
 for model in load_model("zero", 6), load_model(sys.argv[1]):
     print(model.spec.stage_iterations(model.card.iterations), len(model.weights()))
-    for ask in model.graph, model.module, model.checkpoint, model.encode_checkpoint:
+    for ask in lambda: load_graph(model), model.module, model.checkpoint, model.encode_checkpoint:
         try:
             ask()
         except BackendError as error:
@@ -90,7 +93,7 @@ def rewritten(source, path, change):
     return path
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64])
 def test_a_checkpoint_of_another_type_and_with_no_counters_loads(tiny_checkpoint, tmp_path, dtype):
     def convert(state):
         return {name: x.to(dtype) for name, x in state.items() if x.is_floating_point()}
@@ -112,7 +115,7 @@ def test_a_checkpoint_of_another_type_and_with_no_counters_loads(tiny_checkpoint
         ({"features.spare": torch.zeros(8)}, "do not fit"),
         ({"features.output.bias": torch.full((8,), torch.inf)}, "not finite"),
         ({"features.trunk.stem.mix.1.running_var": -torch.ones(8)}, "not finite"),
-        ({"features.output.bias": torch.zeros(8, dtype=torch.complex64)}, "Save them as float32"),
+        ({"features.output.bias": torch.zeros(8, dtype=torch.bfloat16)}, "Save them as float32"),
     ],
 )
 @pytest.mark.parametrize("backend", ["native", "torch"])
@@ -158,9 +161,11 @@ def test_an_edited_export_runs_only_as_a_graph(tiny_onnx, tmp_path, edit):
     onnx.save(graph, path := tmp_path / "edited.onnx")
     with pytest.raises(BackendError, match="changed after its export"):
         load_model(path).weights()
-    assert DepthEstimator(path, backend="onnxruntime").estimate(*shifted_pair())
+    with DepthEstimator(path) as estimator:
+        assert estimator.backend != "native"
+        assert estimator.estimate(*shifted_pair()).disparity_px.shape == (96, 192)
     succeed("export", path, "-o", again := tmp_path / "again.onnx")
-    with pytest.raises(BackendError, match="does not name its weights"):
+    with pytest.raises(BackendError, match="has no weight map"):
         load_model(again).weights()
 
 
@@ -170,8 +175,8 @@ def test_other_forms_say_why_they_have_no_weights(tiny_onnx, retrieval_onnx, tmp
     succeed("export", tiny_onnx, "-o", half := tmp_path / "half.onnx", *options)
     for path, message in [
         (older, "Export it again"),
-        (half, "fp16"),
-        (retrieval_onnx, "retrieval"),
+        (half, "no FP32 depth weights"),
+        (retrieval_onnx, "no FP32 depth weights"),
     ]:
         with pytest.raises(BackendError, match=message):
             load_model(path).weights()
@@ -187,5 +192,5 @@ def test_an_export_with_no_band_volume_names_no_weights(tmp_path):
     network = StereoNetwork(ArchitectureSpec.model_validate(TINY_ARCHITECTURE | changes))
     save_checkpoint(source := tmp_path / "a.safetensors", Checkpoint(network))
     succeed("export", source, "-o", path := tmp_path / "a.onnx", "--tolerance-px", 5)
-    with pytest.raises(BackendError, match="does not name its weights"):
+    with pytest.raises(BackendError, match="has no weight map"):
         load_model(path).weights()

@@ -6,10 +6,11 @@ from pydantic import ValidationError
 
 from edgestereo import ModelError
 from edgestereo.export.graphs import plain_runner
-from edgestereo.export.parity import measure_gap
+from edgestereo.export.parity import measure_parity
 from edgestereo.export.samples import parity_samples
-from edgestereo.export.tracing import Runnable, trace_graph
+from edgestereo.export.tracing import module_runner, trace_graph
 from edgestereo.formats.arrays import Size
+from edgestereo.models.signature import signature_of
 from edgestereo.network.aggregation import occlusion_cue
 from edgestereo.network.band import BandVolume, band_products, in_frame
 from edgestereo.network.checkpoint import load_checkpoint
@@ -94,9 +95,10 @@ def test_other_mixtures_of_parts_train_and_export(kind, norm, volume):
     trace = network.trace(torch.rand(4, 3, 64, 64) * 255)
     sum(each.sum() for each in [*trace.estimates_px, trace.confidence_logits.correct]).backward()
     assert network.features.trunk.stem.layer[0].weight.grad.abs().sum() > 0
-    module = Runnable(network.with_iterations(2))
+    module = network.with_iterations(2).eval()
+    graph = trace_graph(module, signature_of(module.spec))
     samples = parity_samples(Size(130, 67), 1)
-    assert measure_gap(plain_runner(trace_graph(module)), module.run, samples).p99_px < 0.01
+    assert measure_parity(plain_runner(graph), module_runner(module), samples).p99_px < 0.01
 
 
 def test_a_spec_is_frozen_hashable_and_strict():

@@ -8,7 +8,7 @@ import torch
 
 from edgestereo import DepthEstimator, ModelError
 from edgestereo.export.samples import as_inputs
-from edgestereo.export.tracing import Runnable
+from edgestereo.export.tracing import module_runner
 from edgestereo.network.checkpoint import load_checkpoint
 from edgestereo.network.presets import PRESETS
 from edgestereo.network.raft_import import import_raft_stereo
@@ -41,9 +41,8 @@ def test_the_presets_reproduce_the_original(raft, variant):
     network, outputs = import_raft_stereo(raft.checkpoint(variant)).network, raft.outputs(variant)
     assert VARIANTS[variant] is None or network.spec == PRESETS[VARIANTS[variant]]
     for iterations in (1, 4):
-        found_px = Runnable(network.with_iterations(iterations)).run(inputs_of(outputs))[
-            "disparity"
-        ][0]
+        run = module_runner(network.with_iterations(iterations))
+        found_px = run(inputs_of(outputs))["disparity"][0]
         assert np.abs(found_px - outputs[f"disparity_{iterations}"]).max() < 0.001
 
 

@@ -13,12 +13,12 @@ from onnx import TensorProto
 from edgestereo import DepthEstimator, InputError, ModelError
 from edgestereo.data.sample import StereoSample
 from edgestereo.data.synthetic.flat.clips import ProceduralClips
-from edgestereo.export.conversion import ExportOptions
+from edgestereo.export.conversion import ExportOptions, load_graph
 from edgestereo.export.engine import build_engine
 from edgestereo.export.graphs import element_types, plain_runner
 from edgestereo.export.half import emulate_half
 from edgestereo.export.int8 import quantisable_convolutions
-from edgestereo.export.parity import RELATIVE_TOLERANCE, measure_gap
+from edgestereo.export.parity import RELATIVE_TOLERANCE, measure_parity
 from edgestereo.export.rewriting import convert
 from edgestereo.export.samples import scene_samples
 from edgestereo.formats.arrays import Size
@@ -253,7 +253,7 @@ def test_a_lower_precision_leaves_a_descriptors_stereo_network_alone(imagenet):
     for node in graph.graph.node:
         if node.op_type == "Conv":
             assert (types[node.output[0]] == TensorProto.FLOAT) == ("stereo" in node.name)
-    assert not any("stereo" in name for name in quantisable_convolutions(model.traced))
-    halved, exact = plain_runner(emulate_half(graph)), plain_runner(model.traced)
+    assert not any("stereo" in name for name in quantisable_convolutions(load_graph(model)))
+    halved, exact = plain_runner(emulate_half(graph)), plain_runner(load_graph(model))
     for inputs in scene_samples(spec.size, 8):
-        assert measure_gap(halved, exact, [inputs]).relative < RELATIVE_TOLERANCE["fp16"]
+        assert measure_parity(halved, exact, [inputs]).relative < RELATIVE_TOLERANCE["fp16"]

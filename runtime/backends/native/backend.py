@@ -12,7 +12,7 @@ from edgestereo.network.padding import padding_px
 from edgestereo.runtime.backends.base import Backend, LayerTime, SessionOptions
 from edgestereo.runtime.backends.native.executor import Executor
 from edgestereo.runtime.backends.native.library import load_library
-from edgestereo.runtime.backends.native.network import find_unsupported_part, wire_network
+from edgestereo.runtime.backends.native.network import add_network, find_unsupported_part
 from edgestereo.runtime.backends.native.parameters import Module, WeightsMismatchError
 from edgestereo.runtime.backends.native.plan import plan_program
 from edgestereo.runtime.backends.native.program import Program
@@ -41,11 +41,11 @@ class NativeBackend(Backend):
         model, library, (width, height) = options.model, load_library(), options.size
         self._margins_px = top, bottom, left, right = *padding_px(height), *padding_px(width)
         shape = top + height + bottom, left + width + right, 3
-        self._views = {name: np.zeros(shape, np.uint8) for name in ("left", "right")}
-        program = Program(library.lanes)
+        self._views = {name: np.zeros(shape, np.uint8) for name in model.signature.inputs}
+        module = Module(Program(library.lanes), model.weights())
         spec = model.spec.with_iterations(model.spec.stage_iterations(model.card.iterations))
         try:
-            outputs = wire_network(module := Module(program, model.weights()), spec, **self._views)
+            outputs = add_network(module, spec, *self._views.values())
             module.check_all_read()
         except WeightsMismatchError as cause:
             raise ModelError(
@@ -57,7 +57,7 @@ class NativeBackend(Backend):
             for name, tensor in outputs.items()
         }
         # OpenCV knows a container's and taskset's limits.
-        self._executor = Executor(plan_program(program), library, cv2.getNumberOfCPUs())
+        self._executor = Executor(plan_program(module.program), library, cv2.getNumberOfCPUs())
 
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
         for name, view in self._views.items():
@@ -69,7 +69,7 @@ class NativeBackend(Backend):
         self._executor.run()
 
     def layer_times(self, inputs: Mapping[str, Array], runs: int) -> list[LayerTime]:
-        """A step's time is its share of the frame: the sum over the threads, over their count."""
+        """Return each step's share of the frame time: its mean over the threads."""
         self.run(inputs)
         steps = self._executor.plan.steps
         seconds = np.zeros((runs, self._executor.threads, len(steps)))
@@ -77,10 +77,8 @@ class NativeBackend(Backend):
             self._executor.run(each_run)
         times_ms = 1000 * np.median(seconds.mean(1), axis=0)
         return [
-            LayerTime(f"{step.scope}{number}", step.kernel, milliseconds)
-            for number, (step, milliseconds) in enumerate(
-                zip(steps, times_ms.tolist(), strict=True)
-            )
+            LayerTime(f"{step.scope}{number}", step.kernel, float(times_ms[number]))
+            for number, step in enumerate(steps)
         ]
 
     def close(self) -> None:

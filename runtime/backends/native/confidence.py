@@ -1,4 +1,4 @@
-"""The steps of network/confidence.py. A state is a stage's hidden state, context and motion."""
+"""Kernel calls of the confidence heads. A `state` is a stage's GRU state, context and motion."""
 
 from collections.abc import Sequence
 
@@ -34,7 +34,7 @@ def plain_confidence(module: Module, state: Sequence[Tensor], width: int, stride
 def convolve_evidence(
     module: Module, views: tuple[Array, Array], disparity_px: Tensor, width: int
 ) -> Tensor:
-    """`photometric_evidence`, and this module as the convolution that reads it."""
+    """Compute the photometric evidence, and apply `module`, the convolution that reads it."""
     program, rows, columns = module.program, *(side // _CELL_PX for side in views[0].shape[:2])
     pixels = program.planar(disparity_px.height, disparity_px.width, 2)
     cell_sums, output = program.planar(rows, columns, 2), program.blocked(rows, columns, width)
@@ -60,7 +60,7 @@ def evidence_confidence(
     disparity_px: Tensor,
     spec: EvidenceConfidenceSpec,
 ) -> tuple[Tensor, Tensor]:
-    """The confidence, and the probability of being too near."""
+    """Return the confidence, and the probability of being too near."""
     program, (first, *others) = module.program, spec.surround
     start = (module / "surround.0.0").convolve(states[0], first.width, first.kernel, RELU)
     pyramid = extend_pyramid(module / "surround", {2 * _CELL_PX: start}, others, first_index=1)

@@ -30,7 +30,7 @@ WINOGRAD_POINTS_FROM_TAPS = np.kron(_G, _G).astype(np.float32)
 
 
 class Activation(IntEnum):
-    """csrc/epilogue.h has the formulas."""
+    """What a convolution applies before it stores a result. csrc/epilogue.h has the formulas."""
 
     NONE = 0
     RELU = 1
@@ -58,14 +58,14 @@ class Filters(NamedTuple):
 
 
 def pad_channels(values: Array, axis: int, lanes: int) -> Array:
-    """Zeros, up to whole vectors."""
+    """Pad an axis with zeros to a whole number of vectors."""
     shape = list(values.shape)
     shape[axis] = round_up(shape[axis], lanes) - shape[axis]
     return np.concatenate([values, np.zeros(shape, values.dtype)], axis) if shape[axis] else values
 
 
 def pack_rows(matrices: Array, lanes: int) -> Array:
-    """(..., output channels, depth) -> (..., output block, depth, lanes), as `multiply` reads."""
+    """Pack (..., output channels, depth) as (..., output block, depth, lanes), for `multiply`."""
     padded = pad_channels(matrices, -2, lanes)
     blocks = padded.reshape(*matrices.shape[:-2], -1, lanes, matrices.shape[-1]).swapaxes(-1, -2)
     packed = aligned_zeros(blocks.shape)
@@ -76,8 +76,7 @@ def pack_rows(matrices: Array, lanes: int) -> Array:
 class Convolution:
     """A convolution with `kernel // 2` zeros of padding. Its weights are packed once.
 
-    Args:
-        input_channels: Of each input. They are read as if joined, with no copy.
+    `input_channels` has a count for each input. They are read as if concatenated, with no copy.
     """
 
     def __init__(
@@ -90,7 +89,7 @@ class Convolution:
         weight = np.concatenate([pad_channels(part, 1, lanes) for part in parts], 1)
         self._depth = weight.shape[1]
         if (self._kernel, stride) == (3, 1):
-            # Not a matrix product, for which NumPy would leave threads spinning.
+            # einsum, because a matrix product would leave BLAS threads spinning.
             taps = np.ascontiguousarray(weight.reshape(*weight.shape[:2], 9).transpose(2, 0, 1))
             matrices = np.einsum("pk,koi->poi", WINOGRAD_POINTS_FROM_TAPS, taps)
         else:

@@ -1,4 +1,4 @@
-"""The steps of network/band.py and network/aggregation.py."""
+"""Kernel calls that build the cost volume, aggregate it and find the initial disparity."""
 
 from typing import NamedTuple
 
@@ -19,25 +19,25 @@ from edgestereo.runtime.backends.native.resample import halve, to_blocked, to_pl
 
 
 class CostVolume(NamedTuple):
-    """Planar bands, each with the radius of the window that a look-up reads from it."""
+    """Planar cost volumes, each with the radius of the window that a look-up reads from it."""
 
     windows: list[tuple[Tensor, int]]
     level_px: int
 
 
 def correlate(program: Program, left: Tensor, right: Tensor, top: int) -> Tensor:
-    """Blocked features -> the planar band of cosines, for disparities of `top` to -1 cells."""
-    band = program.planar(left.height, left.width, top + 2)
+    """Return the planar volume of cosine similarities, for disparities of `top` to -1 cells."""
+    volume = program.planar(left.height, left.width, top + 2)
     # The kernel takes levels in tens, so it reads a little past the last.
-    line_floats = odd_lines(band.row_pixels + band.channels + 10)
+    line_floats = odd_lines(volume.row_pixels + volume.channels + 10)
     views = to_planar(program, left), to_planar(program, right)
     lines = scratch(2 * left.channels * line_floats), line_floats
-    program.add_rows("correlate", band.height, band, *views, FEATURE_NORM_EPSILON, *lines)
-    return band
+    program.add_rows("correlate", volume.height, volume, *views, FEATURE_NORM_EPSILON, *lines)
+    return volume
 
 
 def attend(module: Module, values: Tensor, context: Tensor, width: int, *, columns: bool) -> Tensor:
-    """LineAttention along the rows or the columns of a blocked band."""
+    """Apply attention along the rows or the columns of a blocked cost volume."""
     program, lanes = module.program, module.program.lanes
     queries, keys = module.convolve_stacked(["query", "key"], [context], width).split(2, width)
     output = program.blocked(values.height, values.width, values.channels)
@@ -71,29 +71,29 @@ def aggregate(module: Module, raw: Tensor, context: Tensor, attention_width: int
     return output
 
 
-def mark_occlusion(program: Program, band: Tensor, weight: float) -> tuple[Tensor, Tensor]:
-    """The band plus `weight` times its occlusion cue, and that cue."""
-    mixed, cue = (program.planar(band.height, band.width, band.channels) for _ in range(2))
-    best = scratch(band.row_pixels + band.channels // 2)
-    program.add_rows("mark_occlusion", band.height, mixed, cue, band, weight, best)
+def mark_occlusion(program: Program, volume: Tensor, weight: float) -> tuple[Tensor, Tensor]:
+    """Return the volume plus `weight` times its occlusion cue, and that cue."""
+    mixed, cue = (program.planar(volume.height, volume.width, volume.channels) for _ in range(2))
+    best = scratch(volume.row_pixels + volume.channels // 2)
+    program.add_rows("mark_occlusion", volume.height, mixed, cue, volume, weight, best)
     return mixed, cue
 
 
 def match(
     module: Module, left: Tensor, right: Tensor, context: Tensor, spec: BandSpec, stride: int
 ) -> tuple[Tensor, dict[int, CostVolume]]:
-    """BandMatcher: the first disparity, at twice the features' stride, and a volume by stride."""
+    """Return the initial disparity, at twice the features' stride, and the volumes by stride."""
     program = module.program
     fine = correlate(program, left, right, spec.max_disparity_px // stride)
     raw = halve(program, fine)
     with program.scope("aggregator"):
         aggregated = aggregate(module / "aggregator", raw, context, spec.attention_width)
     mixed, cue = mark_occlusion(program, aggregated, float(module.array("occlusion_weight")))
-    start_px = program.planar(raw.height, raw.width, 1)
+    initial_px = program.planar(raw.height, raw.width, 1)
     logit_scale = float(np.exp(module.array("log_scales", 2)[0]))
-    program.add_rows("best_match", raw.height, start_px, mixed, logit_scale, float(stride))
+    program.add_rows("best_match", raw.height, initial_px, mixed, logit_scale, float(stride))
     coarse = [(mixed, spec.mixed_radius), (raw, spec.raw_radius), (cue, spec.occlusion_radius)]
-    return start_px, {
+    return initial_px, {
         2 * stride: CostVolume(coarse, stride),
         stride: CostVolume([(fine, spec.fine_radius)], stride),
     }

@@ -1,4 +1,4 @@
-"""The steps of PropagationUpdate and GatedUpsampler."""
+"""Kernel calls that update the disparity in an iteration, and that upsample it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ _MAX_WINDOWS = 3
 
 
 class Observation(NamedTuple):
-    """What an iteration finds out before the GRU runs."""
+    """An iteration's cost look-ups and motion features, which come before the GRU."""
 
     motion: Tensor
     disparity_px: Tensor
@@ -30,7 +30,7 @@ class Observation(NamedTuple):
 def _neighbour_steps(
     program: Program, disparity_px: Tensor, offsets: Sequence[Offset], full_step_px: float
 ) -> tuple[Tensor, Tensor]:
-    """The steps to the neighbours' disparities: planar in pixels, and blocked in -1..1."""
+    """Return the differences to the neighbours' disparities: planar in px, and blocked in -1..1."""
     height, width = disparity_px.height, disparity_px.width
     steps_px, steps = (program.planar(height, width, len(offsets)) for _ in range(2))
     table = np.array(offsets, np.int32)
@@ -60,26 +60,30 @@ def observe(
     settings = float(volume.level_px), constants.BAND_EDGE_MARGIN
     program.add_rows("look_up", scores.height, scores, disparity_px, steps_px, *windows, *settings)
 
-    def without_spares(width: int) -> Filters:
-        """The stored weights also read copies of the centre score, up to a multiple of four."""
+    def without_padding(width: int) -> Filters:
+        """Fold in the weights of the input's padding channels, which copy the centre score."""
         stored = (module / "motion.0").filters(spec.width, width + -width % 4)
         weight = stored.weight[:, :width].copy()
         weight[:, centre] += stored.weight[:, width:].sum(1)
         return Filters(weight, stored.bias)
 
-    motion = module.convolve_with(without_spares, [to_blocked(program, scores), steps], RELU)
+    motion = module.convolve_with(without_padding, [to_blocked(program, scores), steps], RELU)
     return Observation(motion, disparity_px, steps_px, scores, centre)
 
 
 def advance(
-    module: Module, seen: Observation, hidden: Tensor, spec: PropagationUpdateSpec, stride: int
+    module: Module,
+    observation: Observation,
+    hidden: Tensor,
+    spec: PropagationUpdateSpec,
+    stride: int,
 ) -> Tensor:
-    """The next disparity, from the GRU's new state."""
-    program = module.program
-    head = (module / "head").convolve([hidden], 1 + seen.steps_px.channels, spec.head_kernel)
+    """Return the next disparity, from the GRU's new state."""
+    program, (_, disparity_px, steps_px, scores, centre) = module.program, observation
+    head = (module / "head").convolve([hidden], 1 + steps_px.channels, spec.head_kernel)
     output_px = program.planar(hidden.height, hidden.width, 1)
-    maps = output_px, seen.disparity_px, seen.steps_px, seen.scores, to_planar(program, head)
-    settings = seen.centre, constants.PICK_SCORE_SCALE, constants.PICK_MAX_LOGIT, stride / 2
+    maps = output_px, disparity_px, steps_px, scores, to_planar(program, head)
+    settings = centre, constants.PICK_SCORE_SCALE, constants.PICK_MAX_LOGIT, stride / 2
     program.add_rows("pick_neighbour", hidden.height, *maps, *settings)
     return output_px
 
@@ -91,7 +95,7 @@ def upsample(
     spec: GatedUpsamplerSpec,
     factor: int,
 ) -> Tensor:
-    """`state` is the GRU's hidden state and its context."""
+    """Upsample the disparity by `factor`. `state` is the GRU's hidden state and its context."""
     program, offsets = module.program, ring(1, spec.neighbours)
     # A wide kernel is not computed by rows, so it comes before the steps that fuse.
     if spec.kernel > 1:

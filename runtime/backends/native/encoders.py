@@ -1,4 +1,4 @@
-"""The steps of network/encoders.py and network/layers.py."""
+"""Kernel calls of the feature and context encoders."""
 
 from collections.abc import Callable, Iterable
 
@@ -24,7 +24,7 @@ Pyramid = dict[int, Tensor]
 
 
 def contrast_stem(module: Module, image: Array, channels: int) -> Tensor:
-    """`image` is a contiguous (H, W, 3) uint8 array, which each run reads."""
+    """Add the stem. `image` is a contiguous (H, W, 3) uint8 array, which each run reads."""
     program, height, width = module.program, image.shape[0] // 4, image.shape[1] // 4
     texture, colour = (program.blocked(height, width, channels) for _ in range(2))
     kernels = module.array("texture.weight", channels, 3, 6, 6)
@@ -67,9 +67,9 @@ def _residual(module: Module, source: Tensor, spec: LayerSpec) -> Tensor:
 def _ghost_module(
     module: Module, source: Tensor, channels: int, kernel: int, epilogue: Epilogue
 ) -> Tensor:
-    """The primary half is computed twice, and an identity filter keeps one copy as it is.
+    """Add a ghost module with no concatenation, whose seam could fall inside a vector.
 
-    That needs no concatenation, whose seam could fall inside a vector.
+    The primary half is computed twice, and an identity filter keeps one copy as it is.
     """
     half = (channels + 1) // 2
 
@@ -134,7 +134,7 @@ def _trunk(module: Module, image: Array, spec: TrunkSpec) -> Pyramid:
 
 
 def encode_features(module: Module, image: Array, spec: FeatureSpec) -> tuple[Tensor, Pyramid]:
-    """One view's matching features, and its trunk's maps."""
+    """Return one view's matching features, and its trunk's feature pyramid."""
     pyramid = _trunk(module / "trunk", image, spec.trunk)
     merged = add_back(module / "add_back", pyramid, spec.stride)[spec.stride]
     head = extend_pyramid(module / "head", {spec.stride: merged}, spec.head_layers)[spec.stride]

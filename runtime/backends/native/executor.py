@@ -13,10 +13,7 @@ from edgestereo.runtime.backends.native.program import aligned_zeros
 
 
 class Executor:
-    """All memory is allocated here, and a run is one call into the library.
-
-    One thread at a time may use it.
-    """
+    """Allocates all memory at once, so that a run is one call into C++. It is not thread-safe."""
 
     def __init__(self, plan: Plan, library: Library, threads: int) -> None:
         self.plan, self.threads, self._functions = plan, threads, library.functions
@@ -57,7 +54,7 @@ class Executor:
         self._stop_threads.atexit = False
 
     def run(self, step_seconds: Array | None = None) -> None:
-        """Each step's time is added to `step_seconds`, a (threads, steps) float64 array."""
+        """Run the program. Step times are added to `step_seconds`, (threads, steps) float64."""
         assert self._stop_threads.alive, "the executor is closed"
         if os.getpid() != self._process:
             self._start_threads()

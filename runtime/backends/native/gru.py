@@ -1,4 +1,4 @@
-"""The steps of network/gru.py."""
+"""Kernel calls of the convolutional GRU."""
 
 import numpy as np
 
@@ -38,6 +38,6 @@ class ConvGru:
 
 
 def pool(program: Program, hidden: Tensor) -> Tensor:
-    """A finer level's state for a coarser one: the 3x3 mean at stride 2, with zeros around."""
+    """Downsample a level's state for the next coarser one: a zero-padded 3x3 mean at stride 2."""
     mean = np.full((hidden.channels, 1, 3, 3), 1 / 9, np.float32)
     return convolve_depthwise(program, hidden, Filters(mean, np.zeros(hidden.channels)), stride=2)

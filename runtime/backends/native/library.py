@@ -12,7 +12,7 @@ _REINSTALL = "install edgestereo again, with pip's --force-reinstall --no-deps -
 
 
 class KernelsMissingError(BackendError):
-    """This machine could run the kernels, but the install has none that are fit to use."""
+    """This machine could run the kernels, but the install has no usable build of them."""
 
 
 class Library:
@@ -51,7 +51,7 @@ class Library:
 
 
 def runnable_builds() -> list[Build]:
-    """Those that this CPU can run, from the narrowest vectors to the widest."""
+    """Return the builds that this CPU can run, from the narrowest vectors to the widest."""
     if platform.system() == "Windows" or platform.machine() not in BUILDS:
         raise BackendError(
             f"It has no kernels for {platform.system()} on {platform.machine()}. Use onnxruntime."
@@ -63,5 +63,5 @@ def runnable_builds() -> list[Build]:
 
 @cache
 def load_library() -> Library:
-    """Raises a BackendError with the remedy, where there is no build to use."""
+    """Load the widest build that this CPU can run, or raise a BackendError with the remedy."""
     return Library(runnable_builds()[-1])

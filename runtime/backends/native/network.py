@@ -1,4 +1,4 @@
-"""A whole network of the `zero` family as a program: network/model.py and network/stage.py."""
+"""Translating a whole network of the `zero` family into a program."""
 
 from edgestereo.formats.arrays import Array
 from edgestereo.network.spec import (
@@ -23,7 +23,7 @@ _FOLDED_NORMS = ("batch", "none")
 
 
 def find_unsupported_part(spec: ArchitectureSpec) -> str | None:
-    """The first part that has no kernel, in words. None for a network of the `zero` family."""
+    """Name the first part that has no kernel, or return None for a `zero`-family network."""
     features, stages = spec.features, spec.stages
     norms = {features.trunk.norm}
     norms |= {features.head_norm} if features.head_layers else set()
@@ -44,10 +44,10 @@ def find_unsupported_part(spec: ArchitectureSpec) -> str | None:
     return next((part for part, present in parts.items() if present), None)
 
 
-def wire_network(
+def add_network(
     module: Module, spec: ArchitectureSpec, left: Array, right: Array
 ) -> dict[str, Tensor]:
-    """Adds every step to the module's program, and returns the outputs by name.
+    """Add every step to the module's program, and return the outputs by name.
 
     The views are contiguous (H, W, 3) uint8 arrays, whose sides are multiples of 32.
     """
@@ -68,7 +68,9 @@ def wire_network(
         own, contexts = module / "stages" / index, [context[s] for s in stage.level_strides]
         with program.scope(f"stages.{index}"):
             if states:
-                contexts[0] = _hand_over(own / "handover", contexts[0], states[-1][0], stage)
+                contexts[0] = _merge_previous_stage(
+                    own / "handover", contexts[0], states[-1][0], stage
+                )
             disparity_px, state = _iterate(
                 own, disparity_px, volumes[stage.stride], contexts, stage
             )
@@ -89,7 +91,7 @@ def wire_network(
     return dict(zip(spec.output_names, outputs, strict=True))
 
 
-def _hand_over(
+def _merge_previous_stage(
     module: Module, context: Tensor, previous_hidden: Tensor, stage: StageSpec
 ) -> Tensor:
     width = stage.levels[0].width
@@ -105,7 +107,7 @@ def _iterate(
     contexts: list[Tensor],
     stage: StageSpec,
 ) -> tuple[Tensor, list[Tensor]]:
-    """The last disparity; and the finest level's hidden state, context and motion features."""
+    """Return the last disparity, and the finest level's hidden state, context and motion."""
     assert isinstance(stage.update, PropagationUpdateSpec)
     program, update = module.program, module / "update"
     levels = [
@@ -118,7 +120,7 @@ def _iterate(
             levels[index].update([pool(program, levels[index - 1].hidden), *from_coarser])
             from_coarser = [enlarge_nearest(program, levels[index].hidden)]
         # The look-ups come last, so that they fuse with the finest level's gates.
-        seen = observe(update, disparity_px, volume, stage.update, stage.stride)
-        levels[0].update([seen.motion, *from_coarser])
-        disparity_px = advance(update, seen, levels[0].hidden, stage.update, stage.stride)
-    return disparity_px, [levels[0].hidden, contexts[0], seen.motion]
+        observation = observe(update, disparity_px, volume, stage.update, stage.stride)
+        levels[0].update([observation.motion, *from_coarser])
+        disparity_px = advance(update, observation, levels[0].hidden, stage.update, stage.stride)
+    return disparity_px, [levels[0].hidden, contexts[0], observation.motion]

@@ -17,7 +17,7 @@ from edgestereo.runtime.backends.native.program import Program, Tensor
 
 
 class WeightsMismatchError(Exception):
-    """A weight is missing or spare, or has another shape than the architecture gives it."""
+    """A weight is missing or unused, or has another shape than the architecture gives it."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ class Module:
         return found
 
     def check_all_read(self) -> None:
-        if spare := self.weights.keys() - self.names_read:
-            raise WeightsMismatchError(f"{min(spare)} belongs to no layer")
+        if unused := self.weights.keys() - self.names_read:
+            raise WeightsMismatchError(f"{min(unused)} belongs to no layer")
 
     def filters(self, channels: int, input_channels: int, kernel: int = 1) -> Filters:
         weight = self.array("weight", channels, input_channels, kernel, kernel)
@@ -61,7 +61,7 @@ class Module:
         *,
         stride: int = 1,
     ) -> Tensor:
-        """This module, as an `nn.Conv2d` on the joined inputs."""
+        """Apply this module as an `nn.Conv2d` to the concatenated inputs."""
         return self.convolve_with(
             lambda width: self.filters(channels, width, kernel), inputs, epilogue, stride=stride
         )
@@ -74,7 +74,7 @@ class Module:
         *,
         stride: int = 1,
     ) -> Tensor:
-        """`make_filters` takes the count of input channels, and is called once for this module."""
+        """Convolve with `make_filters(input channels)`, which is called once for this module."""
         if self.prefix not in self._packed:
             widths = [each.channels for each in inputs]
             filters = make_filters(sum(widths))
@@ -89,7 +89,7 @@ class Module:
         kernel: int = 1,
         epilogue: Epilogue = LINEAR,
     ) -> Tensor:
-        """Several convolutions of the same inputs as one. Each one's output starts a new block."""
+        """Apply several convolutions to the same inputs as one. Each output starts a new block."""
 
         def stacked(width: int) -> Filters:
             each = [(self / name).filters(channels, width, kernel) for name in names]

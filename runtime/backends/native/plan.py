@@ -34,14 +34,14 @@ class Pointer(NamedTuple):
 
 
 @dataclass
-class _Life:
+class _Lifetime:
     first_step: int
     last_step: int
     own_row_only: bool
 
 
-class Need(NamedTuple):
-    """A buffer's size, and the first and last moments at which it is in use."""
+class Allocation(NamedTuple):
+    """A buffer's size, and the first and last step or phase in which it is in use."""
 
     size_bytes: int
     first: int
@@ -50,14 +50,14 @@ class Need(NamedTuple):
 
 @dataclass
 class Plan:
-    """A program as the executor takes it, but for the addresses of its buffers."""
+    """A program as the executor takes it, except for the addresses of its buffers."""
 
     steps: list[Step]
     phases: list[Phase] = field(default_factory=list)
     # Buffers that all threads share are in use for whole phases.
-    shared: dict[Buffer, Need] = field(default_factory=dict)
+    shared: dict[Buffer, Allocation] = field(default_factory=dict)
     # Scratch memory, and tensors that live inside one phase: each thread has one row of those.
-    private: dict[Buffer, Need] = field(default_factory=dict)
+    private: dict[Buffer, Allocation] = field(default_factory=dict)
     words: list[int] = field(default_factory=list)  # every step's arguments
     first_words: list[int] = field(default_factory=lambda: [0])  # by step, and then the end
     pointers: list[Pointer] = field(default_factory=list)
@@ -65,15 +65,15 @@ class Plan:
 
 def plan_program(program: Program) -> Plan:
     plan = Plan(program.steps)
-    lives = _fuse(plan)
+    lifetimes = _fuse(plan)
     phase_of = [n for n, phase in enumerate(plan.phases) for _ in range(*phase[:2])]
-    for buffer, life in lives.items():
-        first, last = phase_of[life.first_step], phase_of[life.last_step]
+    for buffer, lifetime in lifetimes.items():
+        first, last = phase_of[lifetime.first_step], phase_of[lifetime.last_step]
         row_bytes = buffer.row_floats * FLOAT_BYTES
-        if buffer.array is None and first == last and life.own_row_only:
-            plan.private[buffer] = Need(row_bytes, life.first_step, life.last_step)
+        if buffer.array is None and first == last and lifetime.own_row_only:
+            plan.private[buffer] = Allocation(row_bytes, lifetime.first_step, lifetime.last_step)
         elif buffer.array is None:
-            plan.shared[buffer] = Need(buffer.rows * row_bytes, first, last)
+            plan.shared[buffer] = Allocation(buffer.rows * row_bytes, first, last)
     for step in plan.steps:
         for argument in step.arguments:
             _encode(plan, argument)
@@ -82,7 +82,7 @@ def plan_program(program: Program) -> Plan:
 
 
 def _uses(step: Step) -> Iterator[tuple[Buffer, bool]]:
-    """Each buffer, and whether a task touches only its own row of it."""
+    """Yield each of a step's buffers, and whether a task touches only its own row of it."""
     for argument in step.arguments:
         if isinstance(argument, Buffer):
             yield argument, True
@@ -91,27 +91,27 @@ def _uses(step: Step) -> Iterator[tuple[Buffer, bool]]:
             yield argument.buffer, own_row
 
 
-def _fuse(plan: Plan) -> dict[Buffer, _Life]:
-    """A step joins the phase before it, unless a task would need what another task writes."""
-    lives: dict[Buffer, _Life] = {}
+def _fuse(plan: Plan) -> dict[Buffer, _Lifetime]:
+    """Group steps into phases. A new one starts where a task needs another task's result."""
+    lifetimes: dict[Buffer, _Lifetime] = {}
     for number, step in enumerate(plan.steps):
         uses, last = list(_uses(step)), plan.phases[-1] if plan.phases else None
         if (
             last is not None
             and last.tasks == step.tasks
             and all(
-                own_row and lives[buffer].own_row_only
+                own_row and lifetimes[buffer].own_row_only
                 for buffer, own_row in uses
-                if buffer in lives and lives[buffer].first_step >= last.first_step
+                if buffer in lifetimes and lifetimes[buffer].first_step >= last.first_step
             )
         ):
             plan.phases[-1] = last._replace(end_step=number + 1)
         else:
             plan.phases.append(Phase(number, number + 1, step.tasks))
         for buffer, own_row in uses:
-            life = lives.setdefault(buffer, _Life(number, number, own_row))
-            life.last_step, life.own_row_only = number, life.own_row_only and own_row
-    return lives
+            lifetime = lifetimes.setdefault(buffer, _Lifetime(number, number, own_row))
+            lifetime.last_step, lifetime.own_row_only = number, lifetime.own_row_only and own_row
+    return lifetimes
 
 
 def _encode(plan: Plan, argument: Argument) -> None:
@@ -133,20 +133,20 @@ def _encode(plan: Plan, argument: Argument) -> None:
         words.append(0)
 
 
-def pack(needs: Mapping[Buffer, Need]) -> tuple[dict[Buffer, int], int]:
-    """Offsets in one block of memory, and its size. Each buffer takes the first gap that fits.
+def pack(allocations: Mapping[Buffer, Allocation]) -> tuple[dict[Buffer, int], int]:
+    """Return the buffers' offsets in one block of memory, and that block's size.
 
-    The needs must be in the order of their first moments.
+    Each buffer takes the first gap that fits. They must be in the order of their first use.
     """
     offsets, total_bytes = {}, 0
-    held: list[tuple[int, int, int]] = []  # start, end and last moment
-    for buffer, need in needs.items():
-        held = [each for each in held if each[2] >= need.first]
-        size_bytes, start = round_up(need.size_bytes, CACHE_LINE_BYTES), 0
+    held: list[tuple[int, int, int]] = []  # start, end and last use
+    for buffer, allocation in allocations.items():
+        held = [each for each in held if each[2] >= allocation.first]
+        size_bytes, start = round_up(allocation.size_bytes, CACHE_LINE_BYTES), 0
         for other_start, other_end, _ in held:
             if start + size_bytes <= other_start:
                 break
             start = other_end
-        bisect.insort(held, (start, start + size_bytes, need.last))
+        bisect.insort(held, (start, start + size_bytes, allocation.last))
         offsets[buffer], total_bytes = start, max(total_bytes, start + size_bytes)
     return offsets, total_bytes

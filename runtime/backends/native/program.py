@@ -26,12 +26,12 @@ def round_up(count: int, multiple: int) -> int:
 
 
 def odd_lines(floats: int) -> int:
-    """Rounds a stride up to an odd count of cache lines, so that its rows share no cache sets."""
+    """Round a stride up to an odd count of cache lines, so that its rows share no cache sets."""
     return (divide_up(floats, CACHE_LINE_FLOATS) | 1) * CACHE_LINE_FLOATS
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
-    """An array that starts on a cache line, as the kernels' vectors need."""
+    """Return an array that starts on a cache line, as the kernels' vectors need."""
     byte_count = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(byte_count + CACHE_LINE_BYTES, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE_BYTES
@@ -72,16 +72,16 @@ class Tensor:
         return odd_lines(self.row_pixels * self.lanes)
 
     def with_halo(self) -> "Tensor":
-        """For a kernel that reads rows beside its own, which must therefore be finished."""
+        """Mark an input of which a task also reads other rows, so that those finish first."""
         return replace(self, any_row=True)
 
     def split(self, parts: int, channels: int) -> list["Tensor"]:
-        """Equal parts of the planes, each of which holds `channels`."""
+        """Split the planes into equal parts, each of which holds `channels`."""
         starts = range(self.first_plane, self.first_plane + self.planes, self.planes // parts)
         return [replace(self, channels=channels, first_plane=start) for start in starts]
 
     def pin(self) -> Array:
-        """Gives the tensor memory of its own, and returns it as (H, planes, W, lanes)."""
+        """Give the tensor memory of its own, and return it as (H, planes, W, lanes)."""
         buffer = self.buffer
         if buffer.array is None:
             buffer.array = aligned_zeros((buffer.rows, buffer.row_floats))
@@ -91,7 +91,7 @@ class Tensor:
 
 
 NO_TENSOR = Tensor(Buffer(0, 0), 0, 0, 0, 1)
-# A buffer of no tensor's is one thread's scratch memory. An array is a constant or an input.
+# A bare buffer is one thread's scratch memory. An array is a constant or an input.
 Argument: TypeAlias = int | float | Tensor | Buffer | Array
 
 
@@ -125,12 +125,12 @@ class Program:
         self.steps.append(Step(kernel, rows, arguments, True, self._scope))
 
     def add_tasks(self, kernel: str, tasks: int, *arguments: Argument) -> None:
-        """For a kernel whose tasks are not rows."""
+        """Add a step whose tasks are not rows."""
         self.steps.append(Step(kernel, tasks, arguments, False, self._scope))
 
     @contextmanager
     def scope(self, name: str) -> Iterator[None]:
-        """Names the steps that are added inside, for the profile."""
+        """Name the steps that are added inside the block, for the profile."""
         outer, self._scope = self._scope, f"{self._scope}{name}/"
         yield
         self._scope = outer

@@ -1,4 +1,4 @@
-"""Changes of layout and of size: the steps of csrc/resample.cpp."""
+"""Changes of layout and of size: the kernels of csrc/resample.cpp."""
 
 from edgestereo.runtime.backends.native.program import Program, Tensor
 
@@ -22,14 +22,14 @@ def enlarge_nearest(program: Program, coarse: Tensor) -> Tensor:
 
 
 def add_enlarged(program: Program, fine: Tensor, coarse: Tensor) -> Tensor:
-    """`fine`, plus `coarse` enlarged bilinearly to twice its size."""
+    """Return `fine` plus `coarse` enlarged bilinearly to twice its size."""
     output = program.blocked(fine.height, fine.width, fine.channels)
     program.add_rows("add_enlarged", output.height, output, fine, coarse)
     return output
 
 
 def halve(program: Program, planar: Tensor) -> Tensor:
-    """The mean of each 2x2 pixels."""
+    """Return the mean of each 2x2 pixels."""
     output = program.planar(planar.height // 2, planar.width // 2, planar.channels)
     program.add_rows("halve", output.height, output, planar)
     return output

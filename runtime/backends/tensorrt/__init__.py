@@ -1,1 +1,1 @@
-"""The `tensorrt` back end, and all that runs an engine."""
+"""The `tensorrt` back end, and everything that runs an engine."""

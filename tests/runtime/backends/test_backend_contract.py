@@ -1,18 +1,26 @@
 """One suite for every back end. Those on a real GPU run under `make test-gpu`."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
 
 import numpy as np
 import pytest
 
 from edgestereo import BackendError, DepthEstimator, InputError
+from edgestereo.export.samples import as_inputs
+from edgestereo.models.loading import load_model
 from edgestereo.runtime import gpu
 from edgestereo.runtime.backends import onnx_cuda
-from edgestereo.runtime.backends.choice import BACKENDS
+from edgestereo.runtime.backends.registry import BACKENDS
 from edgestereo.runtime.device_arrays import DeviceArray
+from edgestereo.runtime.session import Session
 from tests.support import shifted_pair
 
-MEAN_GAP_PX = {"fp32": 0.002, "fp16": 0.05, "bf16": 0.1, "int8": 0.2}
+# PyTorch, where it is installed. The other two share no arithmetic with each other: `native` reads
+# the checkpoint's weights, and ONNX Runtime the exported graph.
+REFERENCES = "torch", "native", "onnxruntime"
+MEAN_ERROR = {"fp32": 0.002, "fp16": 0.05, "bf16": 0.1, "int8": 0.2}
 SETUPS = [
     pytest.param((name, precision), id=f"{name}-{precision}", marks=[pytest.mark.gpu] * kind.on_gpu)
     for name, kind in BACKENDS.items()
@@ -22,6 +30,12 @@ SETUPS = [
     for name in ("tensorrt", "onnxruntime-cuda")
 ]
 PAIR = shifted_pair(12, width=160, height=96)
+# By true disparity. The last is nearer than the range, so that `too_near` is high in one frame.
+FRAMES = {
+    12: as_inputs(*PAIR),
+    30: as_inputs(*shifted_pair(30, width=160, height=96, seed=1)),
+    None: as_inputs(*shifted_pair(300, width=160, height=96)),
+}
 
 
 def simulate_onnx_cuda(monkeypatch):
@@ -39,38 +53,49 @@ def subject(request, monkeypatch):
     elif name.startswith("simulated"):
         simulate_onnx_cuda(monkeypatch)
     try:
-        opened = DepthEstimator("zero-rt", backend=name.split()[-1], precision=precision)
+        opened = Session(load_model("zero-rt"), name.split()[-1], precision)
     except BackendError as reason:
         pytest.skip(str(reason))
     with opened:
         yield opened
 
 
-def test_it_agrees_with_the_reference_frame_after_frame(subject, estimator):
-    pairs = [PAIR, shifted_pair(30, width=160, height=96, seed=1), PAIR]
-    results = [subject.estimate(*pair) for pair in pairs]
-    for pair, result, gt_disparity_px in zip(pairs, results, (12, 30, 12), strict=True):
-        expected = estimator.estimate(*pair)
-        assert result.disparity_px.dtype == result.confidence.dtype == np.float32
-        assert np.median(result.disparity_px) == pytest.approx(gt_disparity_px, abs=0.3)
-        gap_px = np.abs(result.disparity_px - expected.disparity_px).mean()
-        assert gap_px < MEAN_GAP_PX[subject.precision]
-        assert np.abs(result.confidence - expected.confidence).mean() < 0.02
-        assert np.mean(result.too_near != expected.too_near) < 0.01
-    assert np.array_equal(results[0].disparity_px, results[2].disparity_px)
+@cache
+def reference_outputs(subject_name):
+    """Return the FP32 outputs for `FRAMES` of the first reference that is not the subject."""
+    for name in REFERENCES:
+        if name != subject_name:
+            with suppress(BackendError), Session(load_model("zero-rt"), name, "fp32") as session:
+                return [session.run(inputs) for inputs in FRAMES.values()]
+    pytest.skip("no other back end can run here")
+
+
+def test_it_agrees_with_the_reference_frame_after_frame(subject):
+    *results, again = (subject.run(inputs) for inputs in [*FRAMES.values(), FRAMES[12]])
+    reference = reference_outputs(subject.backend.name)
+    for gt_disparity_px, found, expected in zip(FRAMES, results, reference, strict=True):
+        assert {name: (each.dtype, each.shape) for name, each in found.items()} == dict.fromkeys(
+            ["disparity", "confidence", "too_near"], (np.float32, (1, 96, 160))
+        )
+        errors = {name: np.abs(found[name] - expected[name]).mean() for name in expected}
+        assert max(errors["confidence"], errors["too_near"]) < MEAN_ERROR[subject.precision] / 4
+        if gt_disparity_px is not None:
+            assert np.median(found["disparity"]) == pytest.approx(gt_disparity_px, abs=0.3)
+            assert errors["disparity"] < MEAN_ERROR[subject.precision]
+    assert np.array_equal(results[0]["disparity"], again["disparity"])
 
 
 def test_it_serves_threads_and_new_sizes_until_it_is_closed(subject):
-    pairs = [shifted_pair(shift, width=101, height=70) for shift in (4, 8, 12, 16)]
-    subject.estimate(*PAIR)
+    pairs = [as_inputs(*shifted_pair(shift, width=101, height=70)) for shift in (4, 8, 12, 16)]
+    subject.run(FRAMES[12])
     with ThreadPoolExecutor(2) as pool:
-        maps_px = list(pool.map(lambda pair: subject.estimate(*pair).disparity_px, pairs))
-    assert {each.shape for each in maps_px} == {(70, 101)}
+        maps_px = [outputs["disparity"] for outputs in pool.map(subject.run, pairs)]
+    assert {each.shape for each in maps_px} == {(1, 70, 101)}
     for _ in range(2):
         subject.close()
     assert [np.median(each) for each in maps_px] == pytest.approx([4, 8, 12, 16], abs=0.3)
     with pytest.raises(InputError, match="closed"):
-        subject.estimate(*PAIR)
+        subject.run(FRAMES[12])
 
 
 @pytest.mark.gpu
@@ -78,7 +103,7 @@ def test_a_cuda_back_end_can_run():
     reasons = []
     for kind in (each for each in BACKENDS.values() if each.on_gpu):
         try:
-            kind.require()
+            kind.check()
         except BackendError as reason:
             reasons.append(str(reason))
     assert len(reasons) < 3, "\n".join(reasons)
@@ -100,7 +125,7 @@ def test_views_on_the_gpu_give_disparity_on_the_gpu(name):
     assert np.median(found_px) == pytest.approx(12, abs=0.3)
 
 
-def test_onnx_runtime_reads_device_arrays_in_place(monkeypatch, estimator):
+def test_onnx_runtime_reads_device_arrays_in_place(monkeypatch):
     simulate_onnx_cuda(monkeypatch)
     views = [DeviceArray(view.ctypes.data, view.shape, "|u1") for view in PAIR]
     with DepthEstimator("zero-rt", backend="onnxruntime-cuda", precision="fp32") as subject:
@@ -108,7 +133,7 @@ def test_onnx_runtime_reads_device_arrays_in_place(monkeypatch, estimator):
         interface = output.__cuda_array_interface__
         found_px = np.array(type("Host", (), {"__array_interface__": interface})())
     assert interface["stream"] == 5
-    assert found_px == pytest.approx(estimator.estimate(*PAIR).disparity_px, abs=1e-3)
+    assert np.abs(found_px - reference_outputs("onnxruntime")[0]["disparity"]).mean() < 0.002
 
 
 def test_compiled_pytorch_gets_the_network(monkeypatch):

@@ -73,15 +73,15 @@ class HarnessRunner:
         buffers = list(dict.fromkeys(pointer.buffer for pointer in plan.pointers))
         numbers = {buffer: number for number, buffer in enumerate(buffers)}
         arrays = [buffer.array for buffer in buffers if buffer.array is not None]
-        needs = plan.shared | plan.private
+        allocations = plan.shared | plan.private
         lists = [
             [THREADS],
             plan.words,
             plan.phases,
             [(word, numbers[buffer], offset) for word, buffer, offset in plan.pointers],
             [
-                (needs[buffer].size_bytes, THREADS if buffer in plan.private else 1, 0)
-                if buffer in needs
+                (allocations[buffer].size_bytes, THREADS if buffer in plan.private else 1, 0)
+                if buffer in allocations
                 else (buffer.array.nbytes, 1, 1)
                 for buffer in buffers
             ],

@@ -1,4 +1,4 @@
-"""Setting a PyTorch module beside the steps that stand for it."""
+"""Comparing a PyTorch module with the kernel calls that implement it."""
 
 import numpy as np
 import torch

@@ -9,6 +9,7 @@ import pytest
 from edgestereo import BackendError, DepthEstimator, ModelError
 from edgestereo.data.datasets.benchmarks import find_benchmarks
 from edgestereo.export.samples import as_inputs
+from edgestereo.export.tracing import module_runner
 from edgestereo.formats.arrays import Size
 from edgestereo.models.bundled import BUNDLED_MODELS
 from edgestereo.models.loading import load_model
@@ -60,7 +61,7 @@ def test_a_checkpoint_and_its_exports(tiny_checkpoint, tiny_onnx, tmp_path):
 def test_it_pads_a_frame_as_the_graph_does():
     model, inputs = load_model("zero-rt"), as_inputs(*PAIR)
     found = NativeBackend(SessionOptions(model, Size(101, 70), "fp32")).run(inputs)
-    for name, expected in model.module().run(inputs).items():
+    for name, expected in module_runner(model.module())(inputs).items():
         assert np.abs(found[name] - expected).mean() < 0.001
 
 

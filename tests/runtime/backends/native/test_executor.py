@@ -18,7 +18,7 @@ from edgestereo.models.loading import load_model
 from edgestereo.runtime.backends.base import SessionOptions
 from edgestereo.runtime.backends.native.backend import NativeBackend
 from edgestereo.runtime.backends.native.gru import pool
-from edgestereo.runtime.backends.native.plan import Need, pack, plan_program
+from edgestereo.runtime.backends.native.plan import Allocation, pack, plan_program
 from edgestereo.runtime.backends.native.program import Buffer, Program
 from edgestereo.runtime.backends.native.resample import to_blocked, to_planar
 from tests.live_support import wait_for
@@ -52,15 +52,17 @@ def test_steps_fuse_until_one_needs_another_row():
 @given(st.lists(st.tuples(st.integers(1, 999), st.integers(0, 9), st.integers(0, 4)), max_size=30))
 def test_buffers_that_are_in_use_together_never_overlap(drawn):
     drawn.sort(key=lambda each: each[1])
-    needs = {Buffer(0, 0): Need(size, first, first + life) for size, first, life in drawn}
-    offsets, total_bytes = pack(needs)
+    allocations = {
+        Buffer(0, 0): Allocation(size, first, first + lifetime) for size, first, lifetime in drawn
+    }
+    offsets, total_bytes = pack(allocations)
     assert all(
-        at % 64 == 0 and at + needs[b].size_bytes <= total_bytes for b, at in offsets.items()
+        at % 64 == 0 and at + allocations[b].size_bytes <= total_bytes for b, at in offsets.items()
     )
-    for one, later in combinations(needs, 2):
-        if needs[later].first <= needs[one].last:
+    for one, later in combinations(allocations, 2):
+        if allocations[later].first <= allocations[one].last:
             low, high = sorted((one, later), key=offsets.get)
-            assert offsets[low] + needs[low].size_bytes <= offsets[high]
+            assert offsets[low] + allocations[low].size_bytes <= offsets[high]
 
 
 def test_working_memory_grows_with_the_pixels_and_not_with_the_iterations():

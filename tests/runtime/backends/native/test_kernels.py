@@ -33,7 +33,7 @@ from edgestereo.runtime.backends.native import confidence as native_confidence
 from edgestereo.runtime.backends.native import cost_volume, disparity, resample
 from edgestereo.runtime.backends.native import encoders as native_encoders
 from edgestereo.runtime.backends.native import gru as native_gru
-from edgestereo.runtime.backends.native.network import wire_network
+from edgestereo.runtime.backends.native.network import add_network
 from edgestereo.search.space import FAMILIES
 from tests.runtime.backends.native.support import Comparison, randomised
 from tests.support import shifted_pair
@@ -166,18 +166,20 @@ def test_look_ups_and_the_neighbour_pick(native, size, distances):
     disparity_px, hidden = torch.rand(1, 1, *size) * 60 - 15, randn(1, 6, *size)
     motion, advance = module(disparity_px, expected_volume)
     weights = native.module(module)
-    seen = disparity.observe(weights, native.planar(disparity_px), volume, spec, 8)
-    advanced_px = disparity.advance(weights, seen, native.blocked(hidden), spec, 8)
-    native.check((seen.motion, motion), (advanced_px, advance(hidden)), tolerance=2e-3)
+    observation = disparity.observe(weights, native.planar(disparity_px), volume, spec, 8)
+    advanced_px = disparity.advance(weights, observation, native.blocked(hidden), spec, 8)
+    native.check((observation.motion, motion), (advanced_px, advance(hidden)), tolerance=2e-3)
 
 
 def test_a_disparity_that_is_not_finite_reads_inside_the_band_and_stays_visible(native):
     spec, module, _, volume = look_up_case(native, (1, 4), (1,))
     disparity_px = torch.tensor([np.nan, np.inf, -np.inf, 3e38]).view(1, 1, 1, 4)
     weights = native.module(module)
-    seen = disparity.observe(weights, native.planar(disparity_px), volume, spec, 8)
-    advanced_px = disparity.advance(weights, seen, native.blocked(randn(1, 6, 1, 4)), spec, 8)
-    scores, found_px = native.run(seen.scores, advanced_px)
+    observation = disparity.observe(weights, native.planar(disparity_px), volume, spec, 8)
+    advanced_px = disparity.advance(
+        weights, observation, native.blocked(randn(1, 6, 1, 4)), spec, 8
+    )
+    scores, found_px = native.run(observation.scores, advanced_px)
     assert ((scores >= 0) & (scores <= 1)).all()
     assert not np.isfinite(found_px).any()
 
@@ -236,7 +238,7 @@ def test_any_network_of_the_zero_families_search(native, seed):
     spec, views = family.build(genes), shifted_pair(9, width=96, height=64, seed=seed)
     network = randomised(StereoNetwork(spec))
     network.features.trunk.stem.colour[0].weight /= 100
-    outputs = wire_network(module := native.module(network), spec, *views)
+    outputs = add_network(module := native.module(network), spec, *views)
     module.check_all_read()
     expected = network(*(torch.from_numpy(view[None]) for view in views))
     for found, wanted in zip(native.run(*outputs.values()), expected, strict=True):

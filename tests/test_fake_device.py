@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 
 from edgestereo.export.engine import build_engine, tensorrt_logger
-from edgestereo.formats.arrays import Size
-from edgestereo.models.engine_card import SizeRange
 from tests import fake_device
 from tests.fake_device import MisuseError
 
@@ -19,7 +17,9 @@ def raw(monkeypatch):
 
 @pytest.fixture
 def execution(raw, tiny_onnx):
-    plan = build_engine(tiny_onnx.read_bytes(), SizeRange.only(Size(64, 64))).plan
+    plan = build_engine(
+        tiny_onnx.read_bytes(), dict.fromkeys(("left", "right"), [(1, 64, 64, 3)] * 3)
+    ).plan
     runtime = raw.trt.Runtime(tensorrt_logger(raw.trt))
     engine = runtime.deserialize_cuda_engine(plan)
     raw.kept_alive = runtime, engine

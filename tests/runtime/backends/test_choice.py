@@ -6,10 +6,8 @@ import onnxruntime
 import pytest
 
 from edgestereo import BackendError, DepthEstimator, InputError, ModelError
-from edgestereo.doctor import problems
 from edgestereo.runtime import gpu
-from edgestereo.runtime.backends.onnx_cpu import OnnxCpuBackend
-from tests.support import invoke, run_python, succeed, succeed_json
+from tests.support import run_python
 
 without_gpu = pytest.mark.skipif(gpu.has_nvidia_hardware(), reason="needs a machine with no GPU")
 
@@ -53,6 +51,15 @@ def test_onnx_runtimes_real_fall_back_to_the_cpu_is_an_error(unusable_gpu):
         DepthEstimator(backend="onnxruntime-cuda")
 
 
+@without_gpu
+def test_with_no_torch_auto_passes_over_a_gpu_that_needs_the_checkpoint_traced(
+    device, tiny_checkpoint, monkeypatch
+):
+    monkeypatch.setitem(sys.modules, "edgestereo.network.checkpoint", None)
+    assert DepthEstimator(tiny_checkpoint).backend == "native"
+    assert DepthEstimator("zero-rt").backend == "tensorrt"
+
+
 def test_choices_that_do_not_fit(tiny_onnx):
     with pytest.raises(InputError, match="not a back end"):
         DepthEstimator(backend="cuda")
@@ -73,44 +80,3 @@ edgestereo.DepthEstimator(backend="openvino")
 print("openvino" in sys.modules, [name for name in sys.modules if "openvino_telemetry" in name])
 """
     assert run_python(code).stdout == "True []\n"
-
-
-@without_gpu
-def test_doctor_gives_each_back_ends_verdict():
-    report = succeed_json("doctor", "--check")
-    backends = {each["name"]: each for each in report["backends"]}
-    assert list(backends)[:4] == ["tensorrt", "onnxruntime-cuda", "native", "openvino"]
-    assert "driver" in backends["tensorrt"]["problem"]
-    assert max(backends[name]["gap_px"] for name in ("native", "onnxruntime")) < 0.001
-    assert report["machine"]["gpu"] is None
-
-
-@without_gpu
-def test_doctor_states_a_shared_cause_once():
-    text = succeed("doctor").stdout
-    assert (text.count("No NVIDIA GPU answers"), text.count("no: as for tensorrt")) == (1, 2)
-
-
-@without_gpu
-def test_doctor_fails_on_a_back_end_that_is_wrong(monkeypatch):
-    run = OnnxCpuBackend.run
-    monkeypatch.setattr(
-        OnnxCpuBackend, "run", lambda *given: {name: x + 1 for name, x in run(*given).items()}
-    )
-    result = invoke("doctor", "--check")
-    assert result.exit_code == 1
-    assert "FAILED: zero-rt in fp32 is off by 1 px" in result.stdout
-
-
-@without_gpu
-def test_doctor_on_a_jetson_with_clashing_wheels(monkeypatch, tmp_path):
-    release = tmp_path / "nv_tegra_release"
-    release.write_text("# R36 (release), REVISION: 4.3, GCID: 38968081, BOARD: generic\n")
-    monkeypatch.setattr(gpu, "TEGRA_RELEASE", release)
-    twins = ("onnxruntime", "onnxruntime-gpu")
-    monkeypatch.setattr(problems, "installed_version", lambda name: name in twins and "1")
-    text = succeed("doctor").stdout
-    assert "JetPack: 6 (L4T 36.4.3)" in text
-    assert "pip uninstall onnxruntime-gpu onnxruntime && pip install onnxruntime-gpu" in text
-    assert "present but out of reach" in text
-    assert ("CSI cameras need" in text) == ("without GStreamer" in text)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from edgestereo import BackendError, DepthEstimator, InputError, ModelError
+from edgestereo.export import rewriting
 from tests.support import fail, files_under, save_pair, shifted_pair, succeed, succeed_json
 
 PAIR = shifted_pair(width=128, height=64)
@@ -57,7 +58,7 @@ def test_an_estimator_that_is_dropped_frees_the_device(device, tiny_onnx):
     device.check_clean()
 
 
-def test_the_cache_is_keyed_by_options_gpu_and_version(device, tiny_onnx):
+def test_the_cache_is_keyed_by_options_gpu_version_and_code(device, tiny_onnx, monkeypatch):
     for _ in range(2):
         disparity(tiny_onnx)
     assert device.builds == 1
@@ -68,6 +69,9 @@ def test_the_cache_is_keyed_by_options_gpu_and_version(device, tiny_onnx):
     device.trt.__version__ = "11.0.0"
     disparity(tiny_onnx)
     assert (device.builds, device.timings_given) == (4, b"")
+    monkeypatch.setattr(rewriting, "code_hash", lambda *packages: "of an upgrade")
+    disparity(tiny_onnx)
+    assert (device.builds, device.timings_given) == (5, b"timed ")
 
 
 def test_a_damaged_or_refused_cached_engine_is_rebuilt(device, tiny_onnx, empty_cache):
@@ -86,7 +90,9 @@ def test_a_wrong_engine_is_not_kept(device, tiny_onnx, tmp_path, error_px, messa
     device.output_error_px = error_px
     output = tmp_path / "out"
     options = "--size", "128x64", "--precision", "fp32"
-    assert message in fail("export", tiny_onnx, "-o", output / "a.engine", *options)
+    refusal = fail("export", tiny_onnx, "-o", output / "a.engine", *options)
+    assert "The engine of tiny" in refusal
+    assert message in refusal
     assert not output.exists()
 
 

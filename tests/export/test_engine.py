@@ -16,7 +16,6 @@ from edgestereo.export.conversion import ExportOptions
 from edgestereo.export.engine import build_engine
 from edgestereo.export.rewriting import convert
 from edgestereo.formats.arrays import Size
-from edgestereo.models.engine_card import SizeRange
 from edgestereo.models.loading import load_model
 from edgestereo.models.torch_models import UntrainedModel
 from edgestereo.network.presets import PRESETS
@@ -55,7 +54,7 @@ def test_every_model_builds_in_every_precision(name, precision):
 
 @pytest.mark.usefixtures("_rtx")
 def test_a_size_range_a_workspace_and_a_timing_cache(tiny_onnx):
-    sizes = SizeRange(smallest=Size(64, 64), usual=Size(320, 160), largest=Size(640, 480))
+    sizes = dict.fromkeys(("left", "right"), ((1, 64, 64, 3), (1, 160, 320, 3), (1, 480, 640, 3)))
     for timings in (b"", b"not a timing cache"):
         assert build_engine(
             tiny_onnx.read_bytes(), sizes, workspace_mb=256, timing_cache=timings

@@ -1,0 +1,43 @@
+"""Building an engine from a model, and checking its parity on the GPU."""
+
+import logging
+from functools import partial
+
+from edgestereo.export.conversion import ExportOptions
+from edgestereo.export.engine import BuildProgress, EngineHost, build_engine
+from edgestereo.export.parity import Parity
+from edgestereo.export.rewriting import check_against_source, convert
+from edgestereo.formats.cache import CacheEntry
+from edgestereo.models.base import Model
+from edgestereo.models.card import ModelCard
+from edgestereo.models.engine_card import SizeRange
+
+log = logging.getLogger(__name__)
+
+
+def build_checked_engine(
+    model: Model,
+    options: ExportOptions,
+    sizes: SizeRange,
+    host: EngineHost,
+    progress: BuildProgress | None = None,
+) -> tuple[bytes, ModelCard, Parity]:
+    """Return the plan, its card and its parity error. `options.size` is None for a size range."""
+    graph, card, _ = convert(model, options)
+    log.info("Building a TensorRT engine for %s at %s. This can take minutes.", model.name, sizes)
+    timings = CacheEntry("timings", host.find_target())
+    bounds = sizes.smallest, sizes.usual, sizes.largest
+    profile = {name: list(map(x.shape_at, bounds)) for name, x in model.signature.inputs.items()}
+    plan, timing_cache = build_engine(
+        graph.SerializeToString(),
+        None if card.size else profile,
+        workspace_mb=options.workspace_mb,
+        timing_cache=timings.read() or b"",
+        progress=progress,
+    )
+    timings.write(timing_cache)
+    run, tolerance = partial(host.run_plan, plan), options.tolerance_px
+    parity = check_against_source(
+        run, model, card.precision, sizes.usual, tolerance, "The engine of "
+    )
+    return plan, card, parity
