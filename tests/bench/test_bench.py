@@ -40,7 +40,7 @@ from tests.evaluation.test_evaluation import write_scene
 from tests.support import ROOT, fail, shifted_pair, succeed, succeed_json
 
 SIZE = Size(128, 64)
-RESULTS_OF_0_1_0 = ROOT / "tests/fixtures/bench-0.1.0.json"
+RESULTS_OF_0_1_0 = ROOT / "tests/fixtures/0.1.0/bench.json"
 
 
 def row(model="zero", ms=10.0, bad_percent=5.0, size=SIZE, watts=None, **identity):
