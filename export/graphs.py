@@ -8,6 +8,7 @@ import onnx
 from edgestereo.errors import ModelError
 from edgestereo.export.onnx_runtime import import_onnxruntime, session_options
 from edgestereo.formats.arrays import Array, Size
+from edgestereo.telemetry import import_without_telemetry
 
 Arrays = dict[str, Array]
 Runner = Callable[[Arrays], Mapping[str, Array]]
@@ -24,8 +25,7 @@ def check_graph(graph: onnx.ModelProto, subject: str) -> None:
 
 
 def simplify_graph(graph: onnx.ModelProto) -> onnx.ModelProto:
-    import onnxslim
-
+    onnxslim = import_without_telemetry("onnxslim")
     # A later onnx package would stamp a version that JetPack's runtimes refuse.
     ir_version = graph.ir_version
     slim: onnx.ModelProto = onnxslim.slim(graph, skip_fusion_patterns=["FusionGemm"])

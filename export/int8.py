@@ -11,6 +11,7 @@ import onnx
 
 from edgestereo.export.dataflow import feature_nodes
 from edgestereo.export.graphs import Arrays
+from edgestereo.telemetry import import_without_telemetry
 
 # Narrower layers cost little, and are depthwise or work on the pixels or the disparity itself.
 _MIN_CHANNELS = 8
@@ -31,11 +32,9 @@ def quantisable_convolutions(graph: onnx.ModelProto) -> list[str]:
 
 def to_int8(graph: onnx.ModelProto, samples: Iterable[Arrays]) -> onnx.ModelProto:
     """Return a copy whose wide spatial convolutions read INT8 inputs and weights, the rest FP32."""
-    from onnxruntime import quantization
+    quantization, batches = import_without_telemetry("onnxruntime.quantization"), iter(samples)
 
-    batches = iter(samples)
-
-    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc,name-defined]
         def get_next(self) -> Arrays | None:
             return next(batches, None)
 

@@ -1,15 +1,16 @@
 """Loading ONNX Runtime when it is first needed, and the options that all its sessions share."""
 
-import importlib
 from typing import Any
 
 import cv2
+
+from edgestereo.telemetry import import_without_telemetry
 
 _FATAL_ONLY = 4
 
 
 def import_onnxruntime() -> Any:
-    return importlib.import_module("onnxruntime")
+    return import_without_telemetry("onnxruntime")
 
 
 def session_options() -> Any:

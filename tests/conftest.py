@@ -13,6 +13,8 @@ from edgestereo.network.spec import ArchitectureSpec
 from tests import fake_device
 from tests.support import TINY_ARCHITECTURE, real_data, succeed
 
+# Some tests import ONNX Runtime themselves.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("quick")
 # On small tensors, threads mostly wait for each other, above all on a busy machine.

@@ -4,16 +4,16 @@ import logging
 from pathlib import Path
 
 import safetensors.torch
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError
 
-from edgestereo.errors import ModelError
+from edgestereo.errors import ModelError, needs_extra
 from edgestereo.models.bundled import bundled_path
 from edgestereo.network.checkpoint import load_checkpoint
 from edgestereo.network.descriptor_extractor import DescriptorExtractor
 from edgestereo.network.descriptor_spec import Backbone, DescriptorSpec
 from edgestereo.network.model import StereoNetwork
 from edgestereo.network.seeding import seeded
+from edgestereo.telemetry import import_without_telemetry
 
 log = logging.getLogger(__name__)
 
@@ -22,12 +22,14 @@ _FILE_NAME = "model.safetensors"
 
 def imagenet_weights(backbone: Backbone) -> Path:
     """Return the weights' path in the Hugging Face cache, downloading them if they are missing."""
+    with needs_extra("train", "Fetching ImageNet weights"):
+        hub = import_without_telemetry("huggingface_hub")
     repository = f"timm/{backbone}.a1_in1k"
-    if isinstance(cached := try_to_load_from_cache(repository, _FILE_NAME), str):
+    if isinstance(cached := hub.try_to_load_from_cache(repository, _FILE_NAME), str):
         return Path(cached)
     log.info("Fetching the ImageNet weights %s", repository)
     try:
-        return Path(hf_hub_download(repository, _FILE_NAME))
+        return Path(hub.hf_hub_download(repository, _FILE_NAME))
     # The library's errors and its HTTP client's share no base class.
     except Exception as cause:
         raise ModelError(

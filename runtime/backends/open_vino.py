@@ -1,7 +1,5 @@
 """The `openvino` back end: on x86 CPUs, the faster one for graphs that `native` does not run."""
 
-import importlib
-import sys
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -12,20 +10,13 @@ from edgestereo.errors import BackendError, needs_extra
 from edgestereo.export.conversion import load_graph
 from edgestereo.formats.arrays import Array
 from edgestereo.runtime.backends.base import Backend, LayerTime, Precision, SessionOptions
-
-_TELEMETRY = "openvino_telemetry"
+from edgestereo.telemetry import import_without_telemetry
 
 
 @cache
 def _core() -> Any:
-    # Importing OpenVINO reports the use over the network, unless this package is missing.
-    blocked = sys.modules.setdefault(_TELEMETRY, None) is None  # type: ignore[arg-type]
-    try:
-        with needs_extra("openvino", "The openvino back end"):
-            return importlib.import_module("openvino").Core()
-    finally:
-        if blocked:
-            del sys.modules[_TELEMETRY]
+    with needs_extra("openvino", "The openvino back end"):
+        return import_without_telemetry("openvino").Core()
 
 
 def _has_bf16() -> bool:

@@ -42,7 +42,7 @@ def test_the_key_covers_every_package_that_export_imports():
     imports = grimp.build_graph("edgestereo", cache_dir=None)
     imported = imports.find_upstream_modules("edgestereo.export", as_package=True)
     packages = {name.split(".")[1] for name in imported} | {"export"}
-    assert {"network", "data"} <= packages - {"errors"} <= set(rewriting._PACKAGES)
+    assert {"network", "data"} <= packages - {"errors", "telemetry"} <= set(rewriting._PACKAGES)
 
 
 @pytest.mark.parametrize("library", ["onnx", "onnxslim", "onnxruntime-gpu", "torch"])

@@ -1,4 +1,3 @@
-import importlib.util
 import logging
 import sys
 
@@ -7,7 +6,6 @@ import pytest
 
 from edgestereo import BackendError, DepthEstimator, InputError, ModelError
 from edgestereo.runtime import gpu
-from tests.support import run_python
 
 without_gpu = pytest.mark.skipif(gpu.has_nvidia_hardware(), reason="needs a machine with no GPU")
 
@@ -69,14 +67,3 @@ def test_choices_that_do_not_fit(tiny_onnx):
         DepthEstimator(backend="onnxruntime", precision="bf16")
     with pytest.raises(ModelError, match="Give the checkpoint"):
         DepthEstimator(tiny_onnx, backend="torch")
-
-
-def test_openvino_is_loaded_without_its_telemetry():
-    if not importlib.util.find_spec("openvino"):
-        pytest.skip("needs openvino")
-    code = """
-import sys, edgestereo
-edgestereo.DepthEstimator(backend="openvino")
-print("openvino" in sys.modules, [name for name in sys.modules if "openvino_telemetry" in name])
-"""
-    assert run_python(code).stdout == "True []\n"

@@ -1,0 +1,29 @@
+"""Importing the libraries that would otherwise report their use to their vendors."""
+
+import importlib
+import os
+import sys
+from functools import cache
+from typing import Any
+
+# Each library reads its variable once, as it loads. onnxslim loads ONNX Runtime.
+_OPT_OUTS = {
+    "onnxruntime": "ORT_DISABLE_TELEMETRY",
+    "onnxslim": "ORT_DISABLE_TELEMETRY",
+    "huggingface_hub": "HF_HUB_DISABLE_TELEMETRY",
+}
+# OpenVINO reports nothing if it cannot import this package.
+_OPENVINO_REPORTER = "openvino_telemetry"
+
+
+@cache
+def import_without_telemetry(name: str) -> Any:
+    """Import a module with its library's telemetry off, unless the user has set the variable."""
+    if (variable := _OPT_OUTS.get(name.partition(".")[0])) and not os.environ.get(variable):
+        os.environ[variable] = "1"
+    blocked = sys.modules.setdefault(_OPENVINO_REPORTER, None) is None  # type: ignore[arg-type]
+    try:
+        return importlib.import_module(name)
+    finally:
+        if blocked:
+            sys.modules.pop(_OPENVINO_REPORTER, None)
