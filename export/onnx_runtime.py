@@ -1,20 +1,21 @@
 """Loading ONNX Runtime when it is first needed, and the options that all its sessions share."""
 
-import importlib
 from typing import Any
 
 import cv2
+
+from edgestereo.telemetry import import_without_telemetry
 
 _FATAL_ONLY = 4
 
 
 def import_onnxruntime() -> Any:
-    return importlib.import_module("onnxruntime")
+    return import_without_telemetry("onnxruntime")
 
 
 def session_options() -> Any:
     options = import_onnxruntime().SessionOptions()
-    # Errors come as exceptions too, which the caller words.
+    # Errors are also raised as exceptions, and reported from those.
     options.log_severity_level = _FATAL_ONLY
     # ONNX Runtime would count the host's cores; OpenCV knows a container's and taskset's limits.
     options.intra_op_num_threads = cv2.getNumberOfCPUs()
