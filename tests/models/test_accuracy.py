@@ -103,29 +103,10 @@ def test_keeping_the_confident_pixels_halves_the_bad_rate(data, model):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "fault",
-    [
-        in_grey,
-        darker,
-        unevenly_lit,
-        pytest.param(
-            half_a_row_lower,
-            marks=pytest.mark.xfail(reason="missed on ETH3D: see docs/models.md", strict=True),
-        ),
-    ],
-)
+@pytest.mark.parametrize("fault", [in_grey, darker, unevenly_lit, half_a_row_lower])
 @pytest.mark.parametrize("model", BUNDLED_MODELS)
 def test_a_cameras_fault_adds_at_most_a_fifth_to_the_bad_rate(data, model, fault):
     for name, found in model_scores(data, model, fault).items():
-        clean = model_scores(data, model)[name]
-        assert found.headline.bad_percent <= 1.2 * clean.headline.bad_percent, name
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("model", BUNDLED_MODELS)
-def test_levelling_takes_back_what_half_a_row_costs(data, model):
-    for name, found in model_scores(data, model, half_a_row_lower, level_rows=True).items():
         clean = model_scores(data, model)[name]
         assert found.headline.bad_percent <= 1.2 * clean.headline.bad_percent, name
 

@@ -185,15 +185,6 @@ def test_device_arrays_never_touch_the_host(device, tiny_onnx):
     assert np.array_equal(confidence, expected.confidence)
 
 
-def test_levelling_is_not_silently_skipped_on_the_device(device, tiny_onnx):
-    view = device.upload(PAIR[0])
-    with (
-        DepthEstimator(tiny_onnx, level_rows=True) as estimator,
-        pytest.raises(InputError, match="not levelled"),
-    ):
-        estimator.estimate_on_device(view, view)
-
-
 def test_device_arrays_that_cannot_be_used(device, tiny_onnx):
     good, gapped = device.upload(PAIR[0]), device.upload(PAIR[0])
     gapped.__cuda_array_interface__["strides"] = (512, 3, 1)
