@@ -1,4 +1,4 @@
-"""Holds the live pipeline to the bare estimator, in one run: `python -m edgestereo.bench.live`."""
+"""Benchmark the live pipeline against calling the estimator directly. Run it with `python -m`."""
 
 import json
 import re
@@ -34,7 +34,7 @@ def _frames(size: Size) -> list[Image]:
 
 @contextmanager
 def _raw_video(frames: list[Image], count: int) -> Iterator[Path]:
-    """Uncompressed, so that it costs little to decode."""
+    """Write a temporary video, uncompressed so that it costs little to decode."""
     with tempfile.TemporaryDirectory() as folder:
         path, (height, width, _) = Path(folder, "pairs.y4m"), frames[0].shape
         planes = [cv2.cvtColor(each, cv2.COLOR_RGB2YUV_I420).tobytes() for each in frames]
@@ -62,7 +62,7 @@ def throughput_ratio(estimator: DepthEstimator, frames: list[Image]) -> float:
 
 
 def latency_ratios(estimator: DepthEstimator, frames: list[Image]) -> tuple[float, float]:
-    """The 95th percentile in bare inference times, and the last quarter against the first."""
+    """Return the p95 latency in inference times, and the last quarter's over the first's."""
     bare_s = _bare_s(estimator, frames, _FRAMES)
     with (
         closing(MjpegCamera(frames, _CAMERA_SPEED / bare_s)) as camera,
@@ -75,7 +75,7 @@ def latency_ratios(estimator: DepthEstimator, frames: list[Image]) -> tuple[floa
 
 
 def memory_growth(estimator: DepthEstimator) -> float:
-    """Resident memory at the last frame, against that at the thousandth."""
+    """Return the resident memory at the last frame, divided by that at the thousandth."""
     resident_kb = []
     with (
         _raw_video(_frames(_MEMORY_SIZE), _MEMORY_FRAMES) as video,
@@ -91,7 +91,9 @@ def memory_growth(estimator: DepthEstimator) -> float:
 @click.command()
 @click.option("--model", default="zero-rt", show_default=True)
 @click.option("--backend", default="auto", show_default=True)
-@click.option("--size", default="640x480", show_default=True, help="Of one view; even sides.")
+@click.option(
+    "--size", default="640x480", show_default=True, help="One view's size, with even sides."
+)
 def main(model: str, backend: str, size: str) -> None:
     frames = _frames(parse_size(size))
     with DepthEstimator(model, backend=backend) as estimator:

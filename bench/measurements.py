@@ -1,59 +1,61 @@
-"""What a case's workers have measured, pooled over its rounds into a row."""
+"""The replies of one case's workers, pooled over all rounds into a row of the results."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgestereo.bench.cases import Case
-from edgestereo.bench.messages import Reply
-from edgestereo.bench.records import Figures, Identity, Latency, Row, Turn
+from edgestereo.bench.messages import Reply, Step
+from edgestereo.bench.records import Identity, Latency, Metrics, Row, Turn
 from edgestereo.bench.sensors import summarise
 
 
 def drift_percent(seconds: Sequence[float]) -> float:
+    """Return how much slower the last quarter of the frames was than the first, by medians."""
     quarter = max(1, len(seconds) // 4)
     first_s, last_s = statistics.median(seconds[:quarter]), statistics.median(seconds[-quarter:])
     return round(100 * (last_s / first_s - 1), 1)
 
 
-@dataclass
 class Measurements:
-    case: Case
-    identity: Identity | None = None
-    problem: str | None = None
-    loads: list[Reply] = field(default_factory=list)
-    turns: dict[int, Reply] = field(default_factory=dict)  # by the turn's number
-    sustained: list[Reply] = field(default_factory=list)
-    finish: Reply | None = None
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.problem: str | None = None
+        self.replies = defaultdict[Step, list[Reply]](list)
+        self.turn_numbers: list[int] = []  # one for each reply to "turn"
+
+    @property
+    def identity(self) -> Identity | None:
+        return next((reply.identity for reply in self.replies["identify"]), None)
 
     def row(self) -> Row:
         # Results get shared, and a model's folder means nothing on another machine.
         case = self.case.model_copy(update={"model": Path(self.case.model).name})
-        if self.problem:
-            return Row(case=case, problem=self.problem)
-        return Row(case=case, figures=self._figures())
+        return Row(case=case, problem=self.problem, figures=None if self.problem else self._pool())
 
-    def _figures(self) -> Figures:
+    def _pool(self) -> Metrics:
         assert self.identity is not None
-        assert self.finish is not None
-        turns = self.turns.values()
+        loads, turns, sustained = (
+            self.replies["load"],
+            self.replies["turn"],
+            self.replies["sustain"],
+        )
         in_turns_s = [each for reply in turns for each in reply.host_s]
-        sustained_s = [each for reply in self.sustained for each in reply.host_s]
-        # Only while a case loads is the growth of the whole GPU's memory its own.
-        loaded = summarise([reply.sensors for reply in self.loads])
-        sensors = summarise([reply.sensors for reply in self.sustained or self.loads])
-        peaks_mb = [reply.peak_memory_mb or 0 for reply in (*turns, *self.sustained)]
-        return Figures(
+        sustained_s = [each for reply in sustained for each in reply.host_s]
+        # The GPU's memory use is of all processes, so its growth is this case's only as it loads.
+        gpu_memory_mb = summarise([reply.sensors for reply in loads]).gpu_memory_mb
+        sensors = summarise([reply.sensors for reply in sustained or loads])
+        return Metrics(
             identity=self.identity,
             host=Latency.of(in_turns_s + sustained_s),
             network=Latency.of([each for reply in turns for each in reply.network_s]),
             drift_percent=drift_percent(sustained_s if len(sustained_s) > 1 else in_turns_s),
-            start_up_s=statistics.median(reply.start_up_s for reply in self.loads),
-            peak_memory_mb=max(peaks_mb) or None,
-            sensors=sensors.model_copy(update={"gpu_memory_mb": loaded.gpu_memory_mb}),
-            accuracy=self.finish.accuracy,
-            profile=self.finish.profile,
+            start_up_s=statistics.median(reply.start_up_s for reply in loads),
+            peak_memory_mb=max(reply.peak_memory_mb or 0 for reply in turns + sustained) or None,
+            sensors=sensors.model_copy(update={"gpu_memory_mb": gpu_memory_mb}),
+            accuracy=self.replies["finish"][0].accuracy,
+            profile=self.replies["finish"][0].profile,
             turns=tuple(
                 Turn(
                     number=number,
@@ -61,6 +63,6 @@ class Measurements:
                     network_ms=Latency.of(reply.network_s).p50_ms,
                     foreign_cpu_percent=reply.foreign_cpu_percent,
                 )
-                for number, reply in self.turns.items()
+                for number, reply in zip(self.turn_numbers, turns, strict=True)
             ),
         )

@@ -1,4 +1,4 @@
-"""What a sweep and its workers send each other, as one line of JSON each."""
+"""The messages between a sweep and its worker processes, each sent as one line of JSON."""
 
 from pathlib import Path
 from typing import Literal
@@ -8,19 +8,17 @@ from edgestereo.bench.records import Accuracy, Identity, Profile, Sensors
 from edgestereo.formats.records import Record
 
 # Libraries print to standard output too, so a reply's line starts with this.
-REPLY_MARK = b"edgestereo-reply "
-
-# In their order: choose the back end; run the first frame and warm up; time one turn; time an
-# unbroken run with the sensors on; measure accuracy and the profile.
-Step = Literal["open", "load", "turn", "sustain", "finish"]
+REPLY_PREFIX = b"edgestereo-reply "
+# Each step is a method of `worker.Worker`.
+Step = Literal["identify", "fill_cache", "load", "turn", "sustain", "finish"]
 
 
-class Task(Record):
+class WorkerConfig(Record):
     case: Case
     frames_path: Path  # (N, 2, H, W, 3) uint8
     started_at: float  # on the wall clock, which both processes share
-    data: Path | None = None
-    profiled: bool = False
+    data: Path | None = None  # the data sets to measure accuracy on
+    profile: bool = False
 
 
 class Request(Record):
@@ -29,7 +27,7 @@ class Request(Record):
 
 
 class Reply(Record):
-    """Each step fills the fields that it measures. After a problem, the worker ends."""
+    """What a step measured; other fields keep their defaults. A problem ends the worker."""
 
     problem: str | None = None
     identity: Identity | None = None

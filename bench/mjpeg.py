@@ -1,4 +1,4 @@
-"""A stand-in for a network camera: MJPEG on loopback, with a counter drawn into each frame."""
+"""A simulated network camera: MJPEG on loopback, with a counter drawn into each frame."""
 
 import socket
 import threading
@@ -25,11 +25,11 @@ def with_counter(frame: Image, count: int) -> Image:
 
 def read_counter(view: Image) -> int:
     bits = view[_BIT_PX // 2, _BIT_PX // 2 : _BITS * _BIT_PX : _BIT_PX, 0] > 127
-    return sum(int(bit) << place for place, bit in enumerate(bits))
+    return sum(int(bit) << index for index, bit in enumerate(bits))
 
 
 class MjpegCamera:
-    """`sent_s[count]` is when that frame was made, on the monotonic clock."""
+    """Serves `frames` in a loop. `sent_s[n]` is when frame n was sent, on the monotonic clock."""
 
     def __init__(self, frames: Sequence[Image], fps: float, port: int = 0) -> None:
         self.frames, self.counting, self.stalled = frames, True, False

@@ -1,7 +1,6 @@
-"""Where a frame's time goes, and how large its graph is."""
+"""A network's time by stage and by operator, and the size of its graph."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -16,28 +15,28 @@ from edgestereo.runtime.backends.native.backend import NativeBackend
 from edgestereo.runtime.session import Session
 
 _RUNS = 10
-# The first pattern that a layer's name holds gives its stage.
+# A layer's stage is given by the first of these that its name contains.
 _STAGES = {
-    r"/features/": "features",
-    r"/context/": "context",
-    r"/aggregator/": "aggregation",
-    r"/matcher/": "correlation",
-    r"/upsampler/": "upsampling",
-    r"/confidence/": "confidence",
-    r"/stages\.0/": "first iterations",
-    r"/stages\.1/": "fine iterations",
+    "/features/": "features",
+    "/context/": "context",
+    "/aggregator/": "aggregation",
+    "/matcher/": "correlation",
+    "/upsampler/": "upsampling",
+    "/confidence/": "confidence",
+    "/stages.0/": "first iterations",
+    "/stages.1/": "fine iterations",
 }
 
 
-def stage_of(layer: LayerTime) -> str:
+def _stage_of(layer: LayerTime) -> str:
     if layer.operator.startswith("Reorder"):
         return "changes of layout"
-    found = (stage for pattern, stage in _STAGES.items() if re.search(pattern, layer.name))
+    found = (stage for scope, stage in _STAGES.items() if scope in layer.name)
     return next(found, "input, output and unnamed")
 
 
 def graph_size(graph: onnx.ModelProto) -> tuple[int, float]:
-    """The nodes of a graph of one size, and the megabytes that they write."""
+    """Return a fixed-size graph's node count, and the megabytes of its intermediate tensors."""
     body = onnx.shape_inference.infer_shapes(graph, data_prop=True).graph
     written = 0
     for value in body.value_info:
@@ -64,6 +63,6 @@ def profile_session(session: Session, inputs: Arrays) -> Profile:
     return Profile(
         nodes=nodes,
         intermediate_mb=megabytes,
-        stage_ms=_totals_ms(layers, stage_of),
+        stage_ms=_totals_ms(layers, _stage_of),
         operator_ms=_totals_ms(layers, lambda layer: layer.operator),
     )

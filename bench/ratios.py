@@ -1,12 +1,11 @@
-"""One case's time over another's, taken within the turns that they shared."""
+"""One case's time divided by another's, within the turns in which both ran."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from edgestereo.bench.cases import MATCHERS, SGBM
-from edgestereo.bench.records import Figures, Results, Row
+from edgestereo.bench.records import Timing
 
 
 class Ratio(NamedTuple):
@@ -15,47 +14,36 @@ class Ratio(NamedTuple):
 
 
 def spread_percent(values: Sequence[float]) -> float:
-    """The interquartile range, over the median."""
+    """Return the interquartile range as a percentage of the median."""
     low, median, high = np.percentile(values, [25, 50, 75]).tolist()
     return float(100 * (high - low) / median)
 
 
-def times_sgbm(results: Results, row: Row) -> Ratio | None:
-    return times_reference(results, row, SGBM)
+def time_ratio(timing: Timing, reference: str = "sgbm") -> Ratio | None:
+    """Return a case's host-to-host time over a reference's, at the same size in the same sweep.
 
-
-def times_reference(results: Results, row: Row, reference: str) -> Ratio | None:
-    """The row's host-to-host time over a reference's, at the same size in the same sweep.
-
-    The reference is `sgbm`, `stereobm`, or the row's own model on `BACKEND[:PRECISION]`. The
-    result is None where either did not run.
+    The reference is `sgbm`, `stereobm`, or the case's own model on `BACKEND[:PRECISION]`. The
+    result is None if the reference did not run.
     """
-    found = (each for each in results.rows if _is_reference(each, row, reference))
-    other = next(found, None)
-    if not row.figures or not other or not other.figures:
+    candidates = (each for each in timing.results.timings() if each.case.size == timing.case.size)
+    other = next((each for each in candidates if _is_reference(each, timing, reference)), None)
+    if other is None:
         return None
-    if ratios := _ratios_by_turn(row.figures, other.figures):
+    other_ms = {turn.number: turn.host_ms for turn in other.metrics.turns}
+    shared = [turn for turn in timing.metrics.turns if turn.number in other_ms]
+    if ratios := [turn.host_ms / other_ms[turn.number] for turn in shared]:
         return Ratio(float(np.median(ratios)), spread_percent(ratios))
     # Cases of different groups share no turn, but each shared its own with SGBM.
-    if reference != SGBM:
-        ours, theirs = times_sgbm(results, row), times_sgbm(results, other)
-        if ours and theirs:
-            return Ratio(ours.median / theirs.median, None)
-    return Ratio(row.figures.host.p50_ms / other.figures.host.p50_ms, None)
+    if reference != "sgbm" and (ours := time_ratio(timing)) and (theirs := time_ratio(other)):
+        return Ratio(ours.median / theirs.median, None)
+    return Ratio(timing.metrics.host.p50_ms / other.metrics.host.p50_ms, None)
 
 
-def _is_reference(other: Row, row: Row, reference: str) -> bool:
-    if not row.figures or not other.figures or other.case.size != row.case.size:
-        return False
-    if reference in MATCHERS:
+def _is_reference(other: Timing, timing: Timing, reference: str) -> bool:
+    if other.case.is_opencv:
         return other.case.model == reference
-    ours, theirs = row.figures.identity, other.figures.identity
+    ours, theirs = timing.metrics.identity, other.metrics.identity
     same_network = all(
         getattr(ours, key) == getattr(theirs, key) for key in ("name", "sha256", "iterations")
     )
     return same_network and reference in (theirs.backend, f"{theirs.backend}:{theirs.precision}")
-
-
-def _ratios_by_turn(ours: Figures, theirs: Figures) -> list[float]:
-    their_ms = {turn.number: turn.host_ms for turn in theirs.turns}
-    return [turn.host_ms / their_ms[turn.number] for turn in ours.turns if turn.number in their_ms]

@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import PositiveFloat
@@ -37,7 +37,7 @@ class Latency(Record):
 
 
 class Sensors(Record):
-    """Means over the timed frames. None where the device does not tell."""
+    """Mean readings over the timed frames. None is a reading that the device does not give."""
 
     watts: float | None = None
     gpu_clock_mhz: float | None = None
@@ -47,7 +47,7 @@ class Sensors(Record):
 
 
 class Identity(Record):
-    """What a case's open choices came to."""
+    """The model, back end and precision that a case ran with, once defaults were resolved."""
 
     name: str
     backend: str
@@ -75,15 +75,15 @@ class Profile(Record):
 
 
 class Turn(Record):
-    """One case's part of a turn. Cases whose turns share a number were timed side by side."""
+    """One case's median times in a turn. Turns with the same number ran back to back."""
 
     number: int
-    host_ms: PositiveFloat  # the median, as is the next
+    host_ms: PositiveFloat
     network_ms: PositiveFloat
-    foreign_cpu_percent: float | None = None  # of the cores' time, used by others or stolen
+    foreign_cpu_percent: float | None = None  # CPU time that other processes or VMs took
 
 
-class Figures(Record):
+class Metrics(Record):
     identity: Identity
     host: Latency  # from host images to host disparity
     network: Latency
@@ -95,18 +95,14 @@ class Figures(Record):
     profile: Profile | None = None
     turns: tuple[Turn, ...] = ()  # none in format 1
 
-    @property
-    def joules_per_frame(self) -> float | None:
-        return self.sensors.watts and self.sensors.watts * self.host.mean_ms / 1000
-
 
 class Row(Record):
     case: Case
-    figures: Figures | None = None
+    figures: Metrics | None = None
     problem: str | None = None  # why the case did not run
 
 
-class Method(Record):
+class TimingMethod(Record):
     duration_s: float
     warm_up_s: float
     rounds: int
@@ -120,14 +116,34 @@ class Results(Record):
     label: str | None
     machine: Machine
     versions: dict[str, str]
-    method: Method
+    method: TimingMethod
     rows: tuple[Row, ...]
 
-    def device(self, figures: Figures | None) -> str:
+    def device(self, metrics: Metrics | None) -> str:
+        """Return the name, in reports, of the GPU or CPU that a case ran on."""
         machine = self.machine
-        on_gpu = figures.identity.on_gpu if figures else machine.gpu is not None
+        on_gpu = metrics.identity.on_gpu if metrics else machine.gpu is not None
         name = self.label or machine.board or (on_gpu and machine.gpu) or machine.cpu
         return name if on_gpu else f"{name}, {machine.cores} CPU cores"
+
+    def timings(self) -> list["Timing"]:
+        return [Timing(self, row.case, row.figures) for row in self.rows if row.figures]
+
+
+class Timing(NamedTuple):
+    """A case that ran, with the sweep that it ran in."""
+
+    results: Results
+    case: Case
+    metrics: Metrics
+
+    @property
+    def device(self) -> str:
+        return self.results.device(self.metrics)
+
+
+def all_timings(sweeps: Sequence[Results]) -> list[Timing]:
+    return [timing for results in sweeps for timing in results.timings()]
 
 
 def read_results(path: Path) -> Results:

@@ -17,7 +17,7 @@ from edgestereo.runtime.machine import read_system_file
 
 Probe = Callable[[], Sensors]
 _SAMPLE_EVERY_S = 0.2
-_SLOWED = (
+_THROTTLE_REASONS = (
     pynvml.nvmlClocksEventReasonSwPowerCap
     | pynvml.nvmlClocksEventReasonHwSlowdown
     | pynvml.nvmlClocksEventReasonSwThermalSlowdown
@@ -27,7 +27,8 @@ _SLOWED = (
 
 
 def find_probe(*, on_gpu: bool) -> Probe:
-    """A Jetson's rails cover its CPU too. Its NVML, where there is one, reports zeros."""
+    """Return a function that reads this machine's sensors, or gives empty readings."""
+    # A Jetson's power rails cover its CPU too. Its NVML, where there is one, reports zeros.
     if gpu.TEGRA_RELEASE.exists():
         return JetsonProbe(Path("/"))
     if on_gpu and (found := gpu.find_gpu()):
@@ -41,29 +42,29 @@ class NvmlProbe:
         pynvml.nvmlInit()
         # NVML numbers GPUs differently from CUDA, and ignores CUDA_VISIBLE_DEVICES.
         self._handle = pynvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id)
-        self._idle_memory = self._ask(pynvml.nvmlDeviceGetMemoryInfo)
+        self._idle_memory = self._query(pynvml.nvmlDeviceGetMemoryInfo)
 
-    def _ask(self, function: Any, *arguments: int) -> Any:
+    def _query(self, function: Any, *arguments: int) -> Any:
         try:
             return function(self._handle, *arguments)
         except pynvml.NVMLError:
             return None
 
     def __call__(self) -> Sensors:
-        milliwatts = self._ask(pynvml.nvmlDeviceGetPowerUsage)
-        limit_mw = self._ask(pynvml.nvmlDeviceGetEnforcedPowerLimit)
-        reasons = self._ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons)
-        memory, idle = self._ask(pynvml.nvmlDeviceGetMemoryInfo), self._idle_memory
+        milliwatts = self._query(pynvml.nvmlDeviceGetPowerUsage)
+        limit_mw = self._query(pynvml.nvmlDeviceGetEnforcedPowerLimit)
+        reasons = self._query(pynvml.nvmlDeviceGetCurrentClocksEventReasons)
+        memory, idle = self._query(pynvml.nvmlDeviceGetMemoryInfo), self._idle_memory
         return Sensors(
             watts=milliwatts / 1000 if milliwatts else None,
-            gpu_clock_mhz=self._ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
+            gpu_clock_mhz=self._query(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
             gpu_memory_mb=(memory.used - idle.used) / 1e6 if memory and idle else None,
             power_mode=f"limit {limit_mw / 1000:g} W" if limit_mw else None,
-            throttled=None if reasons is None else bool(reasons & _SLOWED),
+            throttled=None if reasons is None else bool(reasons & _THROTTLE_REASONS),
         )
 
 
-def _number(path: Path) -> int | None:
+def _read_int(path: Path) -> int | None:
     text = read_system_file(path) or ""
     return int(text) if text.isdecimal() else None
 
@@ -75,7 +76,7 @@ class JetsonProbe:
 
     def __call__(self) -> Sensors:
         clocks = [*self._classes.glob("devfreq/*gpu*"), *self._classes.glob("devfreq/*.ga10b")]
-        hertz = _number(min(clocks) / "cur_freq") if clocks else None
+        hertz = _read_int(min(clocks) / "cur_freq") if clocks else None
         return Sensors(
             watts=self._watts(),
             gpu_clock_mhz=hertz and hertz / 1e6,
@@ -87,8 +88,8 @@ class JetsonProbe:
         rails_w = {}
         for label in self._classes.glob("hwmon/hwmon*/in[123]_label"):
             channel, chip = label.name[2], label.parent
-            millivolts = _number(chip / f"in{channel}_input")
-            milliamps = _number(chip / f"curr{channel}_input")
+            millivolts = _read_int(chip / f"in{channel}_input")
+            milliamps = _read_int(chip / f"curr{channel}_input")
             if read_system_file(chip / "name") == "ina3221" and millivolts and milliamps:
                 rails_w[read_system_file(label)] = millivolts * milliamps / 1e6
         rails_w.pop("NC", None)
@@ -97,7 +98,7 @@ class JetsonProbe:
 
     def _throttled(self) -> bool | None:
         states = [
-            _number(device / "cur_state")
+            _read_int(device / "cur_state")
             for device in self._classes.glob("thermal/cooling_device*")
             if re.search("cpufreq|devfreq.*g|throttle", read_system_file(device / "type") or "")
         ]
@@ -106,10 +107,10 @@ class JetsonProbe:
 
 def _nvpmodel_name() -> str | None:
     try:
-        answer = subprocess.run(["nvpmodel", "-q"], capture_output=True, text=True, timeout=5)
+        result = subprocess.run(["nvpmodel", "-q"], capture_output=True, text=True, timeout=5)
     except (OSError, subprocess.TimeoutExpired):
         return None
-    match = re.search(r"NV Power Mode: *(\S+)", answer.stdout)
+    match = re.search(r"NV Power Mode: *(\S+)", result.stdout)
     return match[1] if match else None
 
 
@@ -120,7 +121,7 @@ def _nvpmodel_number(root: Path) -> str | None:
 
 @contextmanager
 def sampling(probe: Probe) -> Iterator[list[Sensors]]:
-    """Samples during the block. The first comes after a wait, once the load has reached it."""
+    """Sample the probe during the block. The first sample waits for the load to take effect."""
     samples: list[Sensors] = []
     done = threading.Event()
 
@@ -138,16 +139,16 @@ def sampling(probe: Probe) -> Iterator[list[Sensors]]:
 
 
 def summarise(samples: list[Sensors]) -> Sensors:
-    def told(name: str) -> list[Any]:
+    def readings(name: str) -> list[Any]:
         return [value for each in samples if (value := getattr(each, name)) is not None]
 
     def mean(name: str) -> float | None:
-        return round(statistics.fmean(told(name)), 2) if told(name) else None
+        return round(statistics.fmean(readings(name)), 2) if readings(name) else None
 
     return Sensors(
         watts=mean("watts"),
         gpu_clock_mhz=mean("gpu_clock_mhz"),
-        gpu_memory_mb=max(told("gpu_memory_mb"), default=None),
-        power_mode=next(iter(told("power_mode")), None),
-        throttled=max(told("throttled"), default=None),
+        gpu_memory_mb=max(readings("gpu_memory_mb"), default=None),
+        power_mode=next(iter(readings("power_mode")), None),
+        throttled=max(readings("throttled"), default=None),
     )

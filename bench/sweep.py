@@ -1,4 +1,4 @@
-"""Running cases in groups that fit in memory, each case in a process of its own."""
+"""Running benchmark cases in groups that fit in memory, each case in a process of its own."""
 
 import datetime
 import itertools
@@ -6,19 +6,20 @@ import logging
 import tempfile
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
-from edgestereo.bench.cases import EAGER, MATCHERS, Case
+from edgestereo.bench.cases import EAGER, Case
 from edgestereo.bench.measurements import Measurements
-from edgestereo.bench.messages import Task
-from edgestereo.bench.records import Method, Results
+from edgestereo.bench.messages import WorkerConfig
+from edgestereo.bench.records import Results, TimingMethod
 from edgestereo.bench.system_load import available_memory_mb
-from edgestereo.bench.turns import TURN_S, RunningCase, take_turns
+from edgestereo.bench.turns import TURN_S, RunningCase, time_in_turns
 from edgestereo.bench.worker import WARM_UP_S
+from edgestereo.bench.worker_process import WorkerProcess
 from edgestereo.data.datasets.benchmarks import find_benchmarks
 from edgestereo.export.samples import scene_samples
 from edgestereo.formats.arrays import Size
@@ -41,14 +42,27 @@ def run_sweep(
     duration_s: float,
     rounds: int = 1,
     data: Path | None = None,
-    profiled: bool = False,
+    profile: bool = False,
     label: str | None = None,
 ) -> Results:
-    """Times each case for `duration_s` in each round. A round starts every process afresh."""
+    """Time each case for `duration_s` in each round. Every round starts new processes.
+
+    `data` is a folder of data sets to measure accuracy on, and `label` names the device in reports.
+    A case that cannot run becomes a row with a `problem`.
+    """
     if data:
         find_benchmarks(data)
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as workers:
-        sweep = _Sweep(cases, duration_s, data, profiled, Path(folder), workers)
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
+
+        def start_worker(case: Case) -> WorkerProcess:
+            frames = _frames_path(case.size, Path(folder))
+            config = WorkerConfig(
+                case=case, frames_path=frames, started_at=time.time(), data=data, profile=profile
+            )
+            cleanup.callback((worker := WorkerProcess(config)).close)
+            return worker
+
+        sweep = _Sweep(cases, duration_s, start_worker)
         sweep.fill_caches()
         for number in range(1, rounds + 1):
             for size in dict.fromkeys(case.size for case in cases):
@@ -59,7 +73,7 @@ def run_sweep(
         label=label,
         machine=describe_machine(),
         versions={name: version for name in _PACKAGES if (version := installed_version(name))},
-        method=Method(
+        method=TimingMethod(
             duration_s=duration_s,
             warm_up_s=WARM_UP_S,
             rounds=rounds,
@@ -72,97 +86,65 @@ def run_sweep(
 
 class _Sweep:
     def __init__(
-        self,
-        cases: Sequence[Case],
-        duration_s: float,
-        data: Path | None,
-        profiled: bool,
-        folder: Path,
-        workers: ExitStack,
+        self, cases: Sequence[Case], duration_s: float, start: Callable[[Case], WorkerProcess]
     ) -> None:
         self.measured = {case: Measurements(case) for case in cases}
-        self._duration_s, self._data, self._profiled = duration_s, data, profiled
-        self._folder, self._workers = folder, workers
+        self._duration_s, self._start_worker = duration_s, start
         self._turn_numbers = itertools.count()
 
     def fill_caches(self) -> None:
-        """Comes before any group loads, since an engine build can need all the memory."""
-        for case in filter(_fills_a_cache, list(self.measured)):
-            if running := self._open(case, "Preparing"):
-                running.fill_cache()
-                running.close()
+        """Convert models and build engines first, since a build can need all the memory."""
+        for case in filter(_needs_conversion, list(self.measured)):
+            if running := self._start(case, "Preparing"):
+                running.run("fill_cache")
+                running.worker.close()
 
     def time_size(self, size: Size) -> None:
-        """The matchers stay loaded, and take turns with each group."""
+        """Time the cases of one size. OpenCV's stay loaded, and take turns with each group."""
         cases = [case for case in self.measured if case.size == size]
-        opened = (self._open(case, "Loading") for case in cases if case.model in MATCHERS)
-        matchers = [each for each in opened if each and each.load()]
-        waiting = deque(case for case in cases if case.model not in MATCHERS)
-        crowded_out: set[Case] = set()
-        timed = False
-        while waiting:
-            if group := self._load_group(waiting, crowded_out):
-                self._time(matchers, group)
+        started = (self._start(case, "Loading") for case in cases if case.is_opencv)
+        baselines = [each for each in started if each and each.run("load", WARM_UP_S)]
+        waiting = deque(case for case in cases if not case.is_opencv)
+        postponed, timed = set[Case](), False
+        while waiting or not timed:
+            group = self._load_group(waiting, postponed)
+            # With no model that runs, the baselines are timed alone.
+            if group or not timed:
+                time_in_turns(baselines, group, self._duration_s, self._turn_numbers)
                 timed = True
-        if not timed:
-            self._time(matchers, [])
-        self._finish(matchers)
+            for each in group if waiting else group + baselines:
+                each.finish(self._duration_s)
 
-    def _time(self, matchers: list[RunningCase], group: list[RunningCase]) -> None:
-        log.info("Timing %d cases in turns", len(matchers) + len(group))
-        take_turns(matchers, group, self._duration_s, self._turn_numbers)
-        self._finish(group)
-
-    def _finish(self, cases: list[RunningCase]) -> None:
-        for each in cases:
-            log.info("Finishing %s", each.measured.case)
-            each.finish(self._duration_s)
-
-    def _load_group(self, waiting: deque[Case], crowded_out: set[Case]) -> list[RunningCase]:
-        """Takes cases from `waiting` until the group is full.
+    def _load_group(self, waiting: deque[Case], postponed: set[Case]) -> list[RunningCase]:
+        """Load cases from `waiting` until the group is full.
 
         A case that fails to load beside others may have lacked memory, on the GPU too. It joins
-        `crowded_out`, and waits to be the first of a later group.
+        `postponed`, and is tried again as the first of a later group.
         """
         group: list[RunningCase] = []
         free_mb = available_memory_mb()
-        while waiting:
-            if group and (waiting[0] in crowded_out or _is_full(group, free_mb)):
-                break
+        while waiting and not (group and (waiting[0] in postponed or _is_full(group, free_mb))):
             case = waiting.popleft()
-            if not (running := self._open(case, "Loading")):
-                continue
-            if running.load():
+            running = self._start(case, "Loading")
+            if running and running.run("load", WARM_UP_S):
                 group.append(running)
-            elif group:
+            elif running and group:
                 self.measured[case].problem = None
-                crowded_out.add(case)
+                postponed.add(case)
                 waiting.append(case)
         return group
 
-    def _open(self, case: Case, activity: str) -> RunningCase | None:
-        """None for a case that cannot run, and for one that would repeat another."""
-        if self._repeats_a_default(case):
+    def _start(self, case: Case, activity: str) -> RunningCase | None:
+        """Start a case's worker. Return None if it cannot run, or would repeat another case."""
+        # The same case with no stated precision may have defaulted to this one.
+        default = case.precision and self.measured.get(case.model_copy(update={"precision": None}))
+        if default and default.identity and default.identity.precision == case.precision:
             del self.measured[case]
-            return None
-        if self.measured[case].problem:
+        if case not in self.measured or self.measured[case].problem:
             return None
         log.info("%s %s", activity, case)
-        task = Task(
-            case=case,
-            frames_path=_frames_path(case.size, self._folder),
-            started_at=time.time(),
-            data=self._data,
-            profiled=self._profiled,
-        )
-        running = RunningCase(self.measured[case], task)
-        self._workers.callback(running.close)
-        return running if running.open() else None
-
-    def _repeats_a_default(self, case: Case) -> bool:
-        """Whether the sweep has this case with no precision too, and that came to the same one."""
-        default = case.precision and self.measured.get(case.model_copy(update={"precision": None}))
-        return bool(default and default.identity and default.identity.precision == case.precision)
+        running = RunningCase(self.measured[case], self._start_worker(case))
+        return running if running.run("identify") else None
 
 
 def _is_full(group: list[RunningCase], free_before_mb: float | None) -> bool:
@@ -172,13 +154,13 @@ def _is_full(group: list[RunningCase], free_before_mb: float | None) -> bool:
         return False
     # A Jetson's GPU takes the system's memory, which is in no process's resident size.
     taken_mb = free_before_mb - (available_memory_mb() or 0)
-    resident_mb = sum(each.memory_mb for each in group)
+    resident_mb = sum(each.loaded.peak_memory_mb or 0 for each in group)
     return max(taken_mb, resident_mb) > _GROUP_MEMORY_SHARE * free_before_mb
 
 
-def _fills_a_cache(case: Case) -> bool:
-    """Conversions and engine builds happen once, and belong in neither start-up nor memory."""
-    if case.model in MATCHERS or case.backend in (EAGER, "native", "torch", "torch-cuda"):
+def _needs_conversion(case: Case) -> bool:
+    """Whether a first run converts or builds, which must count in neither start-up nor memory."""
+    if case.is_opencv or case.backend in (EAGER, "native", "torch", "torch-cuda"):
         return False
     as_shipped = case.model in BUNDLED_MODELS and case.iterations is None
     on_cpu = case.backend in ("onnxruntime", "openvino")

@@ -1,4 +1,4 @@
-"""How much of the machine's CPU time and memory is in use, as Linux reports it."""
+"""How much of the machine's CPU time and memory is in use, as Linux reports it (else None)."""
 
 import os
 import re
@@ -13,7 +13,7 @@ _CONTAINER_LIMITS = (
     Path("/sys/fs/cgroup/memory.max"),
     Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
 )
-# The kernel counts CPU time in ticks of up to 10 ms, so shorter spans tell nothing.
+# The kernel counts CPU time in ticks of up to 10 ms, so shorter spans cannot be measured.
 _MIN_SPAN_S, _IDLE_CHECK_S = 0.1, 0.02
 _IDLE_SHARE, _MAX_IDLE_CHECKS = 0.1, 50
 
@@ -26,7 +26,6 @@ class CpuTimes(NamedTuple):
 
 
 def read_cpu_times() -> CpuTimes | None:
-    """None where the system does not tell."""
     text = read_system_file(_CPU_STATISTICS)
     if not text:
         return None
@@ -39,7 +38,7 @@ def read_cpu_times() -> CpuTimes | None:
 
 
 def foreign_cpu_percent(before: CpuTimes | None, after: CpuTimes | None) -> float | None:
-    """The share of the cores' time that other processes used, or that a hypervisor stole."""
+    """Return the share of the cores' time that other processes or a hypervisor took."""
     if not before or not after or (span_s := after.wall_s - before.wall_s) < _MIN_SPAN_S:
         return None
     foreign_s = (after.busy_s - before.busy_s) - (after.own_s - before.own_s)
@@ -47,7 +46,7 @@ def foreign_cpu_percent(before: CpuTimes | None, after: CpuTimes | None) -> floa
 
 
 def wait_until_idle() -> None:
-    """Waits, for a second at most, for this process's threads to sleep.
+    """Wait, for a second at most, until this process's threads sleep.
 
     The thread pools of ONNX Runtime, OpenMP and OpenCV spin for a while after their last job.
     """
@@ -58,10 +57,19 @@ def wait_until_idle() -> None:
             return
 
 
+def _read_mb(path: Path, key: str) -> float | None:
+    match = re.search(rf"{key}:\s*(\d+) kB", read_system_file(path) or "")
+    return int(match[1]) * 1024 / 1e6 if match else None
+
+
+def peak_memory_mb() -> float | None:
+    # getrusage would report the parent's peak, which survives exec.
+    peak_mb = _read_mb(Path("/proc/self/status"), "VmHWM")
+    return peak_mb and round(peak_mb, 1)
+
+
 def available_memory_mb() -> float | None:
-    """What the system can still give, up to a container's limit. None where it does not tell."""
-    match = re.search(r"MemAvailable:\s*(\d+) kB", read_system_file(_MEMORY_INFO) or "")
-    if not match:
-        return None
+    """Return the memory that can still be allocated, up to a container's limit."""
+    free_mb = _read_mb(_MEMORY_INFO, "MemAvailable")
     limits = (read_system_file(path) or "" for path in _CONTAINER_LIMITS)
-    return min([int(match[1]) * 1024, *(int(each) for each in limits if each.isdecimal())]) / 1e6
+    return free_mb and min([free_mb, *(int(each) / 1e6 for each in limits if each.isdecimal())])

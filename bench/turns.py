@@ -1,13 +1,16 @@
-"""Timing the loaded cases of a group in short alternating turns."""
+"""Timing a group of loaded cases in short alternating turns, so that noise hits all alike."""
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from edgestereo.bench.measurements import Measurements
-from edgestereo.bench.messages import Reply, Step, Task
+from edgestereo.bench.messages import Reply, Step
 from edgestereo.bench.records import Sensors
-from edgestereo.bench.worker import WARM_UP_S
 from edgestereo.bench.worker_process import WorkerProcess
+
+log = logging.getLogger(__name__)
 
 TURN_S = 0.25
 _MIN_TURNS = 3  # the fewest that have a median and a spread
@@ -15,81 +18,61 @@ _MAX_IN_TURNS_S, _MIN_SUSTAINED_S = 10, 2
 _SLOW_FRAME_S = 1
 
 
+@dataclass
 class RunningCase:
-    """A case's worker, whose replies go to its measurements. A problem ends the worker."""
+    measured: Measurements
+    worker: WorkerProcess
 
-    def __init__(self, measured: Measurements, task: Task) -> None:
-        self.measured, self._worker = measured, WorkerProcess(task)
-
-    def _ask(self, step: Step, duration_s: float = 0) -> Reply | None:
-        if self.measured.problem:
-            return None
-        reply = self._worker.ask(step, duration_s)
-        if reply.problem is None:
-            return reply
-        self.measured.problem = reply.problem
-        self.close()
-        return None
-
-    def open(self) -> bool:
-        if reply := self._ask("open"):
-            self.measured.identity = reply.identity
-        return reply is not None
-
-    def fill_cache(self) -> None:
-        self._ask("load")
-
-    def load(self) -> bool:
-        if reply := self._ask("load", WARM_UP_S):
-            self.measured.loads.append(reply)
-        return reply is not None
+    def run(self, step: Step, duration_s: float = 0) -> bool:
+        """Run a step and record its reply. Return False once a problem has ended the worker."""
+        if not self.measured.problem:
+            reply = self.worker.ask(step, duration_s)
+            if reply.problem is None:
+                self.measured.replies[step].append(reply)
+                return True
+            self.measured.problem = reply.problem
+            self.worker.close()
+        return False
 
     @property
-    def frame_s(self) -> float:
-        return self.measured.loads[-1].host_s[0]
-
-    @property
-    def memory_mb(self) -> float:
-        return self.measured.loads[-1].peak_memory_mb or 0
-
-    def take_turn(self, number: int, duration_s: float) -> None:
-        if reply := self._ask("turn", duration_s):
-            self.measured.turns[number] = reply
+    def loaded(self) -> Reply:
+        return self.measured.replies["load"][-1]
 
     def finish(self, duration_s: float) -> None:
-        """Spends what the turns left of the duration in one unbroken run, and ends the worker.
+        """Run continuously for what the turns left of the duration, and end the worker.
 
-        Turns neither heat a board through nor last long enough for its sensors to settle.
+        Turns are too short to heat a board up, or for its sensors to settle.
         """
-        left_s = duration_s - _MAX_IN_TURNS_S
-        needed = left_s > 0 or self.measured.loads[-1].sensors != Sensors()
-        if needed and (reply := self._ask("sustain", max(left_s, _MIN_SUSTAINED_S))):
-            self.measured.sustained.append(reply)
-        self.measured.finish = self.measured.finish or self._ask("finish")
-        self.close()
-
-    def close(self) -> None:
-        self._worker.close()
+        log.info("Finishing %s", self.measured.case)
+        remaining_s = duration_s - _MAX_IN_TURNS_S
+        if remaining_s > 0 or self.loaded.sensors != Sensors():
+            self.run("sustain", max(remaining_s, _MIN_SUSTAINED_S))
+        if not self.measured.replies["finish"]:
+            self.run("finish")
+        self.worker.close()
 
 
-def take_turns(
-    matchers: Sequence[RunningCase],
+def time_in_turns(
+    baselines: Sequence[RunningCase],
     group: Sequence[RunningCase],
     duration_s: float,
-    numbers: Iterator[int],
+    turn_numbers: Iterator[int],
 ) -> None:
-    """Times each case for `duration_s`, up to a limit. The matchers are in every turn.
+    """Time each case for `duration_s`, up to a limit. The baselines run in every turn.
 
-    A case whose frames are longer than a turn is in the first turns only.
+    A case whose frames are longer than a turn runs in the first turns only.
     """
+    log.info("Timing %d cases in turns", len(baselines) + len(group))
     in_turns_s = min(duration_s, _MAX_IN_TURNS_S)
     count = max(_MIN_TURNS, math.ceil(in_turns_s / TURN_S))
-    # Slow cases go last, so that the quick ones stay close in time to the matchers.
-    ordered = sorted(group, key=lambda each: each.frame_s > _SLOW_FRAME_S)
+    # Slow cases go last, so that the quick ones stay close in time to the baselines.
+    ordered = sorted(group, key=lambda case: case.loaded.host_s[0] > _SLOW_FRAME_S)
     for index in range(count):
-        due = [each for each in ordered if index < _MIN_TURNS or index * each.frame_s < in_turns_s]
-        if group and not due:
+        if index >= _MIN_TURNS:
+            ordered = [case for case in ordered if index * case.loaded.host_s[0] < in_turns_s]
+        if group and not ordered:
             break
-        number = next(numbers)
-        for each in (*matchers, *due):
-            each.take_turn(number, in_turns_s / count)
+        number = next(turn_numbers)
+        for case in (*baselines, *ordered):
+            if case.run("turn", in_turns_s / count):
+                case.measured.turn_numbers.append(number)

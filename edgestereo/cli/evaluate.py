@@ -6,33 +6,14 @@ from typing import Any
 
 import click
 
-from edgestereo.cli.options import (
-    PATH,
-    describe_run,
-    json_option,
-    model_options,
-)
+from edgestereo.cli import terminal
+from edgestereo.cli.options import PATH, describe_run, json_option, model_options
 from edgestereo.cli.rig_options import pop_rig, rig_options
-from edgestereo.cli.terminal import (
-    build_progress,
-    counted,
-    print_json,
-    print_table,
-    progress_bars,
-    say,
-)
-from edgestereo.data.datasets.benchmarks import Benchmark, find_benchmarks
+from edgestereo.data.datasets.benchmarks import find_benchmarks
 from edgestereo.data.metrics import CONFIDENT_SHARE, EDGE_REACH_PX
-from edgestereo.evaluation.scoring import (
-    Scores,
-    estimator_method,
-    mean_scores,
-    score_scenes,
-    sgbm_method,
-)
+from edgestereo.evaluation.scoring import Evaluation, evaluate, mean_scores
 from edgestereo.runtime.estimator import DepthEstimator
 
-Results = dict[str, list[Scores]]
 _REGIONS = {
     "all": "all",
     "non_occluded": "non-occluded",
@@ -48,56 +29,36 @@ _REGIONS = {
 @rig_options
 @json_option
 def command(dataset_dir: Path, baseline: bool, as_json: bool, **options: Any) -> None:
-    """Accuracy on KITTI 2012, KITTI 2015, Middlebury or ETH3D.
+    """Measure accuracy on KITTI 2012, KITTI 2015, Middlebury or ETH3D.
 
-    Every set in or under DATASET_DIR is scored.
+    Every data set in or under DATASET_DIR is scored.
     """
     benchmarks, rig = find_benchmarks(dataset_dir), pop_rig(options)
     with (
-        progress_bars() as bars,
-        DepthEstimator(**options, rig=rig, progress=build_progress(bars)) as estimator,
+        terminal.progress_bars() as bars,
+        DepthEstimator(**options, rig=rig, progress=terminal.build_progress(bars)) as estimator,
     ):
-        methods = {"model": estimator_method(estimator)} | (
-            {"sgbm": sgbm_method} if baseline else {}
-        )
-        total = len(methods) * sum(len(each.scenes) for each in benchmarks)
-        advance = partial(bars.advance, bars.add_task("Scoring", total=total))
-        results = [
-            (each, {name: score_scenes(each, method, advance) for name, method in methods.items()})
-            for each in benchmarks
-        ]
+        track = partial(bars.track, description="Scoring")
+        evaluations = [evaluate(each, estimator, baseline, track) for each in benchmarks]
     if as_json:
-        print_json(describe_run(estimator) | {"sets": [_as_json(*each) for each in results]})
+        sets = [each.as_json() for each in evaluations]
+        terminal.print_json(describe_run(estimator) | {"sets": sets})
         return
-    for benchmark, scores in results:
-        _print_set(benchmark, scores, {"model": estimator.card.name, "sgbm": "SGBM"})
+    for evaluation in evaluations:
+        _print_evaluation(evaluation, {"model": estimator.card.name, "sgbm": "SGBM"})
 
 
-def _as_json(benchmark: Benchmark, results: Results) -> dict[str, Any]:
-    return {
-        "name": benchmark.protocol.name,
-        "folder": benchmark.folder,
-        "bad_px": benchmark.protocol.bad_px,
-        **{method: mean_scores(scores).as_json() for method, scores in results.items()},
-        "scenes": [
-            {"name": scene.name} | {method: each[i].as_json() for method, each in results.items()}
-            for i, scene in enumerate(benchmark.scenes)
-        ],
-    }
-
-
-def _print_set(benchmark: Benchmark, results: Results, labels: dict[str, str]) -> None:
-    rows = []
-    for region, pixels in _REGIONS.items():
-        for method, scores in results.items():
-            if errors := getattr(mean_scores(scores), region):
-                rows.append([labels[method], pixels, *(f"{value:.2f}" for value in errors)])
-    protocol = benchmark.protocol
-    only = "" if benchmark.has_occluded_truth else " (its truth has no occluded pixels)"
-    print_table(
-        f"{protocol.name}: {counted(len(benchmark.scenes), 'pair')} in {benchmark.folder}{only}",
-        ["Method", "Pixels", "EPE px", f"bad >{protocol.bad_px:g} px %", "D1 %"],
-        rows,
-        text_columns=2,
-    )
-    say("")
+def _print_evaluation(evaluation: Evaluation, labels: dict[str, str]) -> None:
+    benchmark, protocol = evaluation.benchmark, evaluation.benchmark.protocol
+    rows = [
+        [labels[method], pixels, *(f"{value:.2f}" for value in errors)]
+        for region, pixels in _REGIONS.items()
+        for method, scores in evaluation.scores.items()
+        if (errors := getattr(mean_scores(scores), region))
+    ]
+    pairs = terminal.counted(len(benchmark.scenes), "pair")
+    note = "" if benchmark.has_occluded_truth else " (its ground truth has no occluded pixels)"
+    headings = ["Method", "Pixels", "EPE px", f"bad >{protocol.bad_px:g} px %", "D1 %"]
+    title = f"{protocol.name}: {pairs} in {benchmark.folder}{note}"
+    terminal.print_table(title, headings, rows, text_columns=2)
+    terminal.say("")

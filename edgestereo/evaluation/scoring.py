@@ -1,6 +1,6 @@
-"""Scores of a method on a benchmark: per scene at full size, then averaged."""
+"""A stereo method's errors on a benchmark: for each scene at full size, and their mean."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,39 +14,33 @@ from edgestereo.data.metrics import (
     most_confident,
     near_depth_edges,
 )
-from edgestereo.data.sample import StereoSample
-from edgestereo.evaluation.sgbm import sgbm_disparity
-from edgestereo.evaluation.stereo_bm import stereo_bm_disparity
-from edgestereo.formats.arrays import FloatMap
+from edgestereo.evaluation.opencv_matchers import OPENCV_MATCHERS, OpenCvMatcher
+from edgestereo.formats.arrays import FloatMap, Image
 from edgestereo.runtime.estimator import DepthEstimator
 
-
-class Estimate(NamedTuple):
-    disparity_px: FloatMap
-    confidence: FloatMap | None = None
-
-
-Method = Callable[[StereoSample, Scene], Estimate]
+# Maps two views and the scene's disparity range to disparity in pixels and, if any, confidence.
+StereoMethod = Callable[[Image, Image, int], tuple[FloatMap, FloatMap | None]]
+# Wraps the scenes, to show progress.
+Tracker = Callable[[Sequence[Scene]], Iterable[Scene]]
 
 
-def sgbm_method(sample: StereoSample, scene: Scene) -> Estimate:
-    return Estimate(sgbm_disparity(sample.left, sample.right, scene.range_px))
+def opencv_method(matcher: OpenCvMatcher) -> StereoMethod:
+    return lambda left, right, range_px: (matcher.disparity(left, right, range_px), None)
 
 
-def stereo_bm_method(sample: StereoSample, scene: Scene) -> Estimate:
-    return Estimate(stereo_bm_disparity(sample.left, sample.right, scene.range_px))
+sgbm_method = opencv_method(OPENCV_MATCHERS["sgbm"])
 
 
-def estimator_method(estimator: DepthEstimator) -> Method:
-    def estimate(sample: StereoSample, _: Scene) -> Estimate:
-        result = estimator.estimate(sample.left, sample.right, rectified=True)
-        return Estimate(result.disparity_px, result.confidence)
+def estimator_method(estimator: DepthEstimator) -> StereoMethod:
+    def estimate(left: Image, right: Image, _: int) -> tuple[FloatMap, FloatMap | None]:
+        result = estimator.estimate(left, right, rectified=True)
+        return result.disparity_px, result.confidence
 
     return estimate
 
 
 class Scores(NamedTuple):
-    """None where the set has no truth for that region, or the method no confidence."""
+    """Errors by region. One is None where it needs ground truth or confidence that is missing."""
 
     all: Errors | None
     non_occluded: Errors | None
@@ -55,7 +49,7 @@ class Scores(NamedTuple):
 
     @property
     def headline(self) -> Errors | None:
-        """Over every pixel that has truth."""
+        """The errors over every pixel that has ground truth."""
         return self.all or self.non_occluded
 
     def as_json(self) -> dict[str, Any]:
@@ -66,13 +60,12 @@ def mean_scores(per_scene: list[Scores]) -> Scores:
     return Scores(*map(mean_errors, zip(*per_scene, strict=True)))
 
 
-def score_scenes(
-    benchmark: Benchmark, method: Method, scene_done: Callable[[], object] = lambda: None
-) -> list[Scores]:
+def score_scenes(benchmark: Benchmark, method: StereoMethod, track: Tracker = iter) -> list[Scores]:
     scores = []
-    for scene in benchmark.scenes:
+    for scene in track(benchmark.scenes):
         sample = scene.read()
-        (disparity_px, confidence), gt_disparity_px = method(sample, scene), sample.disparity_px
+        disparity_px, confidence = method(sample.left, sample.right, scene.range_px)
+        gt_disparity_px = sample.disparity_px
         regions = (
             np.isfinite(gt_disparity_px) if benchmark.has_occluded_truth else None,
             sample.non_occluded,
@@ -81,5 +74,31 @@ def score_scenes(
         )
         measure = partial(measure_errors, disparity_px, gt_disparity_px, benchmark.protocol.bad_px)
         scores.append(Scores(*(None if each is None else measure(each) for each in regions)))
-        scene_done()
     return scores
+
+
+class Evaluation(NamedTuple):
+    benchmark: Benchmark
+    scores: dict[str, list[Scores]]  # for each scene, under "model" and "sgbm"
+
+    def as_json(self) -> dict[str, Any]:
+        benchmark, scores = self.benchmark, self.scores.items()
+        return {
+            "name": benchmark.protocol.name,
+            "folder": benchmark.folder,
+            "bad_px": benchmark.protocol.bad_px,
+            **{method: mean_scores(each).as_json() for method, each in scores},
+            "scenes": [
+                {"name": scene.name} | {method: each[i].as_json() for method, each in scores}
+                for i, scene in enumerate(benchmark.scenes)
+            ],
+        }
+
+
+def evaluate(
+    benchmark: Benchmark, estimator: DepthEstimator, baseline: bool, track: Tracker = iter
+) -> Evaluation:
+    """Score the estimator on every scene, and with `baseline` OpenCV's SGBM too."""
+    methods = {"model": estimator_method(estimator)} | ({"sgbm": sgbm_method} if baseline else {})
+    scores = {name: score_scenes(benchmark, method, track) for name, method in methods.items()}
+    return Evaluation(benchmark, scores)
