@@ -1,4 +1,4 @@
-"""Holds a large index and the folded 3D network: `python -m edgestereo.bench.retrieval`."""
+"""Benchmark search in a large index, and the folded 3D network. Run it with `python -m`."""
 
 import json
 import multiprocessing
@@ -6,12 +6,13 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
 import click
 import numpy as np
 
-from edgestereo.bench.worker import peak_memory_mb, time_calls
+from edgestereo.bench.system_load import peak_memory_mb
+from edgestereo.bench.worker import time_calls
 from edgestereo.data.datasets.benchmarks import find_benchmarks
 from edgestereo.export.samples import scene_samples
 from edgestereo.formats.arrays import Array
@@ -20,13 +21,12 @@ from edgestereo.models.loading import load_model, pretrained_model
 from edgestereo.models.torch_models import RetrievalModel
 from edgestereo.network.descriptor_spec import PRETRAINED
 from edgestereo.retrieval.descriptors import PairDescriptorExtractor, distances
-from edgestereo.retrieval.index import thumbnail_of
-from edgestereo.retrieval.store import Entry, Store
+from edgestereo.retrieval.entries import Entry, encode_thumbnail
+from edgestereo.retrieval.store import Store
 from edgestereo.runtime.session import Session
 
 _PAIRS, _BATCH, _QUERIES, _TOP, _PARTS = 100_000, 1000, 100, 10, 2
-# Of the spread between the real pairs.
-_NOISE = 0.3
+_NOISE = 0.3  # relative to the spread of the real descriptors
 _MAX_MS, _MAX_MB, _MIN_RECALL = 50, 2000, 0.95
 
 
@@ -37,8 +37,8 @@ def _noisy(real: Array, count: int, seed: int) -> Array:
 
 
 def _search(folder: Path, queries: Array) -> tuple[list[float], list[set[int]], float | None]:
-    """In a fresh process, whose memory is then that of searching alone."""
-    store, found = Store(folder, queries.shape[1], _PARTS), list[set[int]]()
+    """Return each query's time and matches, and the peak memory. Run it in a new process."""
+    store, found = Store(folder, _PARTS, queries.shape[1] // _PARTS), list[set[int]]()
 
     def search(query: Array) -> None:
         found.append({int(entry.left) for _, entry in store.nearest(query, _TOP)})
@@ -47,48 +47,39 @@ def _search(folder: Path, queries: Array) -> tuple[list[float], list[set[int]], 
     return seconds, found, peak_memory_mb()
 
 
-def search_figures(data: Path) -> dict[str, float]:
+def search_metrics(data: Path) -> dict[str, float]:
     # No model has a longer descriptor.
-    describe = PairDescriptorExtractor(load_model("resnet50-lr"), "onnxruntime", None, None)
+    extract = PairDescriptorExtractor(load_model("resnet50-lr"), "onnxruntime", None, None)
     samples = [scene.read() for each in find_benchmarks(data) for scene in each.scenes]
-    real, picture = (
-        np.array([describe(s.left, s.right) for s in samples]),
-        thumbnail_of(samples[0].left),
-    )
+    real = np.array([extract(each.left, each.right) for each in samples])
+    thumbnail = encode_thumbnail(samples[0].left)
     queries, exact = _noisy(real, _QUERIES, _PAIRS), []
     with tempfile.TemporaryDirectory() as folder:
-        store = Store(Path(folder), real.shape[1], _PARTS, create=True)
+        store = Store(Path(folder), _PARTS, real.shape[1] // _PARTS, create=True)
         for start in range(0, _PAIRS, _BATCH):
-            entries = [
-                Entry(str(n), "", "", n, "{}", picture) for n in range(start, start + _BATCH)
-            ]
-            store.put(entries, vectors := _noisy(real, _BATCH, start))
+            rows = enumerate(vectors := _noisy(real, _BATCH, start), start)
+            store.put({Entry(str(n), "", "", n, "{}", thumbnail): vector for n, vector in rows})
             exact.append(distances(queries, vectors, _PARTS))
-        store.tidy()
+        store.compact()
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             seconds, found, memory_mb = fresh.submit(_search, Path(folder), queries).result()
     nearest = np.hstack(exact).argsort(1)[:, :_TOP].tolist()
-    recall = np.mean([len(a & set(b)) / _TOP for a, b in zip(found, nearest, strict=True)])
+    recall = fmean(len(a & set(b)) / _TOP for a, b in zip(found, nearest, strict=True))
     p50_ms, p95_ms = (1000 * np.quantile(seconds, [0.5, 0.95])).tolist()
-    return {
-        "p50_ms": p50_ms,
-        "p95_ms": p95_ms,
-        "memory_mb": memory_mb or 0,
-        "recall": float(recall),
-    }
+    return {"p50_ms": p50_ms, "p95_ms": p95_ms, "memory_mb": memory_mb or 0, "recall": recall}
 
 
-def folding_figures(name: str = "resnet50-3d") -> dict[str, float]:
-    """The folded graph against the 3D one, on ONNX Runtime."""
+def folding_metrics(name: str = "resnet50-3d") -> dict[str, float]:
+    """Compare the folded graph's size and time with the 3D one's, on ONNX Runtime."""
     folded = pretrained_model(name, PRETRAINED[name])
-    whole = RetrievalModel(Path(name), folded.source, "unfolded", folded=False)
-    size, figures = folded.descriptor_spec.size, {}
+    unfolded = RetrievalModel(Path(name), folded.source, "unfolded", folded=False)
+    size, metrics = folded.descriptor_spec.size, {}
     inputs = next(scene_samples(size, 1))
-    for label, model in {"3d": whole, "folded": folded}.items():
+    for label, model in {"3d": unfolded, "folded": folded}.items():
         run = partial(Session(model, "onnxruntime").run, inputs)
-        figures[f"{label}_mb"] = model.graph().ByteSize() / 1e6
-        figures[f"{label}_ms"] = 1000 * median(time_calls([run], 3, 7))
-    return figures
+        metrics[f"{label}_mb"] = model.graph().ByteSize() / 1e6
+        metrics[f"{label}_ms"] = 1000 * median(time_calls([run], 3, 7))
+    return metrics
 
 
 @click.command()
@@ -96,10 +87,10 @@ def folding_figures(name: str = "resnet50-3d") -> dict[str, float]:
 def main(data: Path) -> None:
     """DATA holds the benchmark sets whose pairs give the real descriptors."""
     with scratch_cache():
-        figures = folding_figures() | search_figures(data)
-    click.echo(json.dumps({name: round(value, 3) for name, value in figures.items()}))
-    too_costly = figures["p50_ms"] > _MAX_MS or figures["memory_mb"] > _MAX_MB
-    if too_costly or figures["recall"] < _MIN_RECALL:
+        metrics = folding_metrics() | search_metrics(data)
+    click.echo(json.dumps({name: round(value, 3) for name, value in metrics.items()}))
+    too_costly = metrics["p50_ms"] > _MAX_MS or metrics["memory_mb"] > _MAX_MB
+    if too_costly or metrics["recall"] < _MIN_RECALL:
         raise click.ClickException("A figure is past its limit. Run again on an idle machine.")
 
 

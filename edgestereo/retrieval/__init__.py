@@ -1,1 +1,1 @@
-"""Stereo image retrieval: descriptors, their training and scores, and an index of pairs."""
+"""Stereo image retrieval: descriptors, their training and evaluation, and an index of pairs."""

@@ -1,4 +1,4 @@
-"""The two methods that the paper compares with, as far as it describes them."""
+"""The paper's two baselines, CroW pooling and wavelet statistics, as far as it specifies them."""
 
 import cv2
 import numpy as np
@@ -12,24 +12,24 @@ from edgestereo.formats.arrays import Array
 _WAVELET, _LEVELS, _CHANNELS = "db2", 3, 7
 _SHAPES = np.geomspace(0.2, 4, 200)
 _MOMENT_RATIOS = np.exp(2 * gammaln(2 / _SHAPES) - gammaln(1 / _SHAPES) - gammaln(3 / _SHAPES))
-# A blank subband has no scale, and a grey pair has channels that are one.
+# A blank subband has no scale; a grey pair's identical channels make a singular copula.
 _SCALE_FLOOR, _SHRINKAGE = 1e-2, 1e-2
 
 
 def crow(maps: Array) -> Array:
     """CroW pooling (Kalantidis et al., 2016) of (C, H, W) maps, without its whitening."""
     strength = maps.sum(0)
-    by_place = np.sqrt(strength / max(float(np.linalg.norm(strength)), 1e-12))
+    spatial_weights = np.sqrt(strength / max(float(np.linalg.norm(strength)), 1e-12))
     active = (maps > 0).mean((1, 2))
-    by_channel = np.log((active.sum() + 1e-6 * len(active)) / (active + 1e-6))
-    pooled = (maps * by_place).sum((1, 2)) * by_channel
+    channel_weights = np.log((active.sum() + 1e-6 * len(active)) / (active + 1e-6))
+    pooled = (maps * spatial_weights).sum((1, 2)) * channel_weights
     return np.asarray(pooled / max(float(np.linalg.norm(pooled)), 1e-12), np.float32)
 
 
 def fit_subband(values: Array) -> Array:
-    """(7, N) coefficients -> each channel's generalised Gaussian, and their Gaussian copula.
+    """Fit a generalised Gaussian to each channel of (7, N) coefficients, and a Gaussian copula.
 
-    That is seven log scales, seven shapes, and the 49 entries of a correlation matrix.
+    The result is seven log scales, seven shapes, and the 49 entries of a correlation matrix.
     """
     magnitude = np.abs(values).mean(1) + _SCALE_FLOOR
     ratio = magnitude**2 / (np.square(values).mean(1) + 2 * _SCALE_FLOOR**2)
@@ -43,14 +43,14 @@ def fit_subband(values: Array) -> Array:
 
 
 def wavelet_statistics(sample: StereoSample) -> Array:
-    """Of both views' colours and the disparity, in each detail subband: (9, 63)."""
+    """Fit both views' colours and the disparity in each of nine detail subbands: (9, 63)."""
     channels = [*cv2.split(sample.left), *cv2.split(sample.right), sample.disparity_px]
     levels = pywt.wavedec2(np.array(channels, float), _WAVELET, "periodization", _LEVELS)[1:]
     return np.array([fit_subband(band.reshape(_CHANNELS, -1)) for each in levels for band in each])
 
 
 def _divergences(first: Array, second: Array) -> Array:
-    """Kullback-Leibler, of one pair's marginals from each of many. It sums over the subbands."""
+    """Return the KL divergences of one pair's marginals from many's, summed over the subbands."""
     (scale, shape, _), (scales, shapes, _) = (
         np.split(each, [_CHANNELS, 2 * _CHANNELS], axis=-1) for each in (first, second)
     )
@@ -62,7 +62,7 @@ def _divergences(first: Array, second: Array) -> Array:
 
 
 def wavelet_distances(queries: Array, stored: Array) -> Array:
-    """The symmetric divergence: that of the marginals, plus that of the copulas."""
+    """Return (Q, S) symmetric KL divergences: that of the marginals plus that of the copulas."""
 
     def marginal(some: Array, others: Array) -> Array:
         return np.array([_divergences(each, others) for each in some])
@@ -75,5 +75,5 @@ def wavelet_distances(queries: Array, stored: Array) -> Array:
         traces = first.reshape(len(first), -1) @ np.linalg.inv(second).reshape(len(second), -1).T
         return np.asarray(traces - first.shape[1] * _CHANNELS) / 2
 
-    there = marginal(queries, stored) + copula(queries, stored)
-    return np.asarray(there + (marginal(stored, queries) + copula(stored, queries)).T)
+    forward = marginal(queries, stored) + copula(queries, stored)
+    return np.asarray(forward + (marginal(stored, queries) + copula(stored, queries)).T)

@@ -1,10 +1,12 @@
-"""Describing pairs on any back end, and the distance between descriptors."""
+"""Extracting a pair's global descriptor on any back end, and the distance between descriptors."""
 
-from functools import cache
+import threading
+from functools import partial
 
 import cv2
 import numpy as np
 
+from edgestereo.errors import InputError
 from edgestereo.export.engine import BuildProgress
 from edgestereo.export.samples import as_inputs
 from edgestereo.formats.arrays import Array, Image, Size, size_of
@@ -12,7 +14,7 @@ from edgestereo.models.base import Model
 from edgestereo.runtime.session import Session
 
 
-def stretched(view: Array, size: Size) -> Array:
+def resize_view(view: Array, size: Size) -> Array:
     if size_of(view) == size:
         return view
     shrinking = view.shape[1] > size.width
@@ -20,9 +22,9 @@ def stretched(view: Array, size: Size) -> Array:
 
 
 def distances(queries: Array, stored: Array, parts: int) -> Array:
-    """Equations 3, 5 and 7: each part's Euclidean distance, summed. (Q, N), (S, N) -> (Q, S)."""
+    """Sum the parts' Euclidean distances (Equations 3, 5 and 7): (Q, N), (S, N) -> (Q, S)."""
     total = np.zeros((len(queries), len(stored)))
-    # In float32, the rounding of the squares would swamp the distance of a near twin.
+    # In float32, the rounding of the squares would swamp the distance of a near duplicate.
     for first, second in zip(
         *(np.hsplit(x.astype(float), parts) for x in (queries, stored)), strict=True
     ):
@@ -32,19 +34,28 @@ def distances(queries: Array, stored: Array, parts: int) -> Array:
 
 
 class PairDescriptorExtractor:
-    """The network is loaded by the first pair. Any thread may call."""
+    """Maps two RGB views to their descriptor. Any thread may call it.
+
+    The first call chooses the back end, so that an index can be opened and edited without one.
+    """
 
     def __init__(
         self, model: Model, backend: str, precision: str | None, progress: BuildProgress | None
     ) -> None:
-        self._size = model.descriptor_spec.size
-        self._open = cache(lambda: Session(model, backend, precision, progress=progress))
+        self._size, self._lock, self._closed = model.descriptor_spec.size, threading.Lock(), False
+        self._open = partial(Session, model, backend, precision, progress=progress)
+        self._session: Session | None = None
 
     def __call__(self, left: Image, right: Image) -> Array:
-        inputs = as_inputs(*(np.ascontiguousarray(stretched(v, self._size)) for v in (left, right)))
-        descriptor: Array = self._open().run(inputs)["descriptor"][0]
-        return descriptor
+        views = (np.ascontiguousarray(resize_view(each, self._size)) for each in (left, right))
+        with self._lock:
+            if self._closed:
+                raise InputError("The index is closed. Open it again.")
+            session = self._session = self._session or self._open()
+        return np.asarray(session.run(as_inputs(*views))["descriptor"][0])
 
     def close(self) -> None:
-        if self._open.cache_info().currsize:
-            self._open().close()
+        with self._lock:
+            self._closed = True
+            if self._session:
+                self._session.close()

@@ -1,4 +1,4 @@
-"""The times and the user's own fields of a folder's pairs."""
+"""The timestamps and the user's own fields for a folder's pairs, from a CSV labels file."""
 
 import csv
 import io
@@ -23,12 +23,12 @@ _HEADINGS = {plain_key(each): each for each in (_NAME, _TIME)}
 
 
 def file_timestamp_s(path: Path) -> float:
-    """EuRoC and ROS exports name a frame by its nanoseconds. Other files have their own time."""
+    """Return the nanoseconds in a file's name, as EuRoC has them, else its modification time."""
     return int(path.stem) / 1e9 if re.fullmatch(r"1\d{18}", path.stem) else path.stat().st_mtime
 
 
-def _plain_name(name: str) -> str:
-    """A spreadsheet drops the zeros of 000012."""
+def _normalise_name(name: str) -> str:
+    """Drop the leading zeros of a name such as 000012, as a spreadsheet does."""
     return name.strip().lstrip("0") if name.strip().isdecimal() else name.strip()
 
 
@@ -36,16 +36,16 @@ class Labels:
     def __init__(self, folder: Path, pairs: Sequence[PairFiles], fields_csv: Path | None) -> None:
         self._recorded_ns = read_timestamps(folder)
         self._rows = _read_rows(fields_csv) if fields_csv else {}
-        if fields_csv and (lacking := [each.name for each in pairs if self._row(each) is None]):
-            if len(lacking) == len(pairs):
+        if fields_csv and (missing := [each.name for each in pairs if self._row(each) is None]):
+            if len(missing) == len(pairs):
                 raise InputError(
-                    f"{fields_csv} has no row for any pair. Name them as {lacking[0]}."
+                    f"{fields_csv} has no row for any pair. Name them as {missing[0]}."
                 )
             message = "%s has no row for %d of the pairs, such as %s"
-            log.warning(message, fields_csv, len(lacking), lacking[0])
+            log.warning(message, fields_csv, len(missing), missing[0])
 
     def _row(self, pair: PairFiles) -> dict[str, str] | None:
-        names = map(_plain_name, (pair.name, pair.left.name, pair.left.stem))
+        names = map(_normalise_name, (pair.name, pair.left.name, pair.left.stem))
         return next((self._rows[name] for name in names if name in self._rows), None)
 
     def of(self, pair: PairFiles) -> tuple[float | None, dict[str, str] | None]:
@@ -58,7 +58,7 @@ class Labels:
 
 
 def _read_rows(path: Path) -> dict[str, dict[str, str]]:
-    """The heading is the first line with a `name` column, which also shows the separator."""
+    """Read rows by name. The header is the first line with `name`, and shows the delimiter."""
     text = read_text(path, _MAX_FIELDS_MB)
     heading = re.search(r'(?im)^(?:.*([,;\t]))? *"? *name *"? *(?:([,;\t]).*)?\r?$', text)
     if heading is None:
@@ -73,7 +73,7 @@ def _read_rows(path: Path) -> dict[str, dict[str, str]]:
     try:
         keys = [_HEADINGS.get(plain_key(key), key.strip()) for key in next(reader)]
         if len(set(filter(None, keys))) < len(list(filter(None, keys))):
-            raise ValueError("two columns have one heading")
+            raise ValueError("two columns have the same heading")
         for cells in ([cell.strip() for cell in each] for each in reader):
             if any(cells[len(keys) :]):
                 raise ValueError("it has more cells than there are headings")
@@ -81,7 +81,7 @@ def _read_rows(path: Path) -> dict[str, dict[str, str]]:
             if not any(cells):
                 continue
             _check_time(row.get(_TIME))
-            if rows.setdefault(name := _plain_name(row.pop(_NAME, "")), row) != row:
+            if rows.setdefault(name := _normalise_name(row.pop(_NAME, "")), row) != row:
                 raise ValueError(f"an earlier line is for {name or 0} too")
     except (ValueError, csv.Error) as cause:
         raise InputError(f"Correct line {above + reader.line_num} of {path}: {cause}.") from cause

@@ -1,4 +1,4 @@
-"""A retrieval network's training and data, as a TOML file states them."""
+"""The recipe of a retrieval network: its architecture, data and training, read from TOML."""
 
 from pathlib import Path
 from typing import Any, Literal

@@ -18,7 +18,7 @@ class RetrievalScores(NamedTuple):
 
 
 def precisions_at_hits(relevant: Array) -> Array:
-    """For one query's ranked list. Their mean is its average precision: Equations 9 and 10."""
+    """Return the precision at each hit of a ranked list. Their mean is the AP (Equations 9-10)."""
     ranks = np.flatnonzero(relevant) + 1
     return np.arange(1, len(ranks) + 1) / ranks
 
@@ -26,13 +26,13 @@ def precisions_at_hits(relevant: Array) -> Array:
 def score_retrieval(
     descriptors: Array, classes: Array, distances: Callable[[Array, Array], Array]
 ) -> RetrievalScores:
-    """Equation 8. Each pair is a query against all the others."""
+    """Compute mAP (Equation 8), with each pair as a query against all the others."""
     averages, curves = [], []
     for start in range(0, len(classes), _QUERIES_AT_ONCE):
-        found = distances(descriptors[start : start + _QUERIES_AT_ONCE], descriptors)
-        for query, row in enumerate(found, start):
+        batch = distances(descriptors[start : start + _QUERIES_AT_ONCE], descriptors)
+        for query, row in enumerate(batch, start):
             relevant = classes == classes[query]
-            # Of equal distances the wrong ones come first, so that a constant scores nothing.
+            # Ties rank wrong pairs first, so that a constant descriptor gains nothing.
             order = np.lexsort((relevant, row))
             if len(precisions := precisions_at_hits(relevant[order[order != query]])):
                 averages.append(precisions.mean())

@@ -6,36 +6,54 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Image
-from edgestereo.retrieval.index import Match, thumbnail_of
+from edgestereo.formats.files import write_atomically
+from edgestereo.formats.images import encode_png, read_views
+from edgestereo.formats.pixels import to_rgb_pair
+from edgestereo.retrieval.entries import encode_thumbnail
+from edgestereo.retrieval.index import Match
+from edgestereo.runtime.batch import refuse_to_overwrite
 
 _CELL_PX, _MARGIN_PX, _CAPTION_PX, _COLUMNS = 256, 8, 40, 4
-_BACKGROUND, _INK, _NAME_LETTERS = 24, (235, 235, 235), 30
+_BACKGROUND, _TEXT, _NAME_CHARS = 24, (235, 235, 235), 30
 
 
-def draw_sheet(query: Image, name: str, matches: Sequence[Match]) -> Image:
-    tiles = [(thumbnail_of(query), "Query" if matches else "Query: no match", name)]
+def check_sheet_path(path: Path, left: Path, right: Path) -> None:
+    if path.suffix.lower() != ".png":
+        raise InputError(f"A contact sheet is a PNG file. End {path} in .png.")
+    refuse_to_overwrite([left, right], [path])
+
+
+def write_sheet(path: Path, left: Path, right: Path, matches: Sequence[Match]) -> None:
+    """Write the contact sheet of a query's files and its matches, as PNG."""
+    query = to_rgb_pair(*read_views(left, right))[0]
+    write_atomically({path: encode_png(_draw_sheet(query, str(left), matches))})
+
+
+def _draw_sheet(query: Image, name: str, matches: Sequence[Match]) -> Image:
+    tiles = [(encode_thumbnail(query), "Query" if matches else "Query: no match", name)]
     tiles += [
         (each.thumbnail, f"{rank}: distance {each.distance:.3g}", each.left)
         for rank, each in enumerate(matches, 1)
     ]
-    pictures = [_decoded(jpeg) for jpeg, _, _ in tiles]
+    pictures = [_decode(jpeg) for jpeg, _, _ in tiles]
     height = max(len(each) for each in pictures)
     step_x, step_y = _CELL_PX + _MARGIN_PX, height + _CAPTION_PX + _MARGIN_PX
     shape = -(-len(tiles) // _COLUMNS) * step_y, min(len(tiles), _COLUMNS) * step_x
     sheet = np.full((shape[0] + _MARGIN_PX, shape[1] + _MARGIN_PX, 3), _BACKGROUND, np.uint8)
-    for place, (picture, (_, caption, path)) in enumerate(zip(pictures, tiles, strict=True)):
-        x, y = _MARGIN_PX + place % _COLUMNS * step_x, _MARGIN_PX + place // _COLUMNS * step_y
+    for cell, (picture, (_, caption, path)) in enumerate(zip(pictures, tiles, strict=True)):
+        x, y = _MARGIN_PX + cell % _COLUMNS * step_x, _MARGIN_PX + cell // _COLUMNS * step_y
         sheet[y : y + picture.shape[0], x : x + picture.shape[1]] = picture
-        shown = "/".join(Path(path).parts[-3:]).encode("ascii", "replace").decode()
-        shown = shown if len(shown) <= _NAME_LETTERS else "..." + shown[2 - _NAME_LETTERS :]
+        shown = "/".join(Path(path).parts[-3:]).encode("ascii", "recell").decode()
+        shown = shown if len(shown) <= _NAME_CHARS else "..." + shown[2 - _NAME_CHARS :]
         for line, text in enumerate((caption, shown), 1):
             corner = x, y + len(picture) + 17 * line
-            cv2.putText(sheet, text, corner, cv2.FONT_HERSHEY_SIMPLEX, 0.45, _INK, 1, cv2.LINE_AA)
+            cv2.putText(sheet, text, corner, cv2.FONT_HERSHEY_SIMPLEX, 0.45, _TEXT, 1, cv2.LINE_AA)
     return sheet
 
 
-def _decoded(jpeg: bytes) -> Image:
+def _decode(jpeg: bytes) -> Image:
     picture = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)
     assert picture is not None, "the index made it"
     return picture[..., ::-1]

@@ -1,62 +1,54 @@
-"""Descriptors and their entries in LanceDB. Users' text never goes into a filter."""
+"""The LanceDB table of an index. Filters hold hashed keys, and never the user's text."""
 
 import datetime
 import hashlib
 import importlib
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
+from filelock import FileLock
 
 from edgestereo.errors import InputError, needs_extra
 from edgestereo.formats.arrays import Array
 from edgestereo.retrieval.descriptors import distances
+from edgestereo.retrieval.entries import Entry
 
-# Fewer than this are all compared exactly.
+LOCK_NAME = ".lock"
+# An index with fewer pairs is searched exactly.
 APPROXIMATE_FROM = 5000
-_PAIRS_A_PARTITION, _PROBES, _MIN_SHORTLIST = 1000, 8, 60
-_SCAN_ROWS, _KEYS_A_FILTER = 512, 1000
+_PAIRS_PER_PARTITION, _PROBES, _MIN_SHORTLIST = 1000, 8, 60
+_SCAN_ROWS, _KEYS_PER_FILTER, _COMPACT_EVERY_WRITES = 512, 1000, 100
 _INDEX_CACHE_BYTES = 2**29
 # A reader in another process may still be on an older version.
 _KEEP_VERSIONS = datetime.timedelta(minutes=10)
 _TABLE = "pairs"
 
 
-class Entry(NamedTuple):
-    left: str
-    right: str
-    digest: str  # of the content, so that a file that changed is described again
-    timestamp_s: float
-    fields: str  # JSON
-    thumbnail: bytes  # JPEG
+def _key(name: str) -> str:
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:32]
 
 
-def key_of(left: str) -> str:
-    return hashlib.sha256(os.fsencode(left)).hexdigest()[:32]
-
-
-def _among(keys: Sequence[str]) -> str:
-    return f"key IN ({', '.join(map(repr, keys))})"
+def _key_filter(names: Iterable[str]) -> str:
+    return f"key IN ({', '.join(repr(_key(name)) for name in names)})"
 
 
 def _entry(row: dict[str, Any]) -> Entry:
-    names: dict[str, Any] = {side: os.fsdecode(row[side]) for side in ("left", "right")}
-    return Entry(**{name: row[name] for name in Entry._fields} | names)
+    return Entry(**row)._replace(left=os.fsdecode(row["left"]), right=os.fsdecode(row["right"]))
 
 
 class Store:
-    """Each write is one transaction, which a killed process leaves whole or undone."""
+    """Each write is one transaction, so a killed process leaves it complete or undone."""
 
-    def __init__(self, folder: Path, length: int, parts: int, *, create: bool = False) -> None:
+    def __init__(self, folder: Path, parts: int, part_length: int, *, create: bool = False) -> None:
         os.environ.setdefault("LANCEDB_LOG", "error")
         with needs_extra("retrieval", "An index"):
             lancedb, self._arrow = map(importlib.import_module, ("lancedb", "pyarrow"))
-        self._folder, self._length, self._parts = folder, length, parts
-        arrow = self._arrow
+        self._folder, self._parts, self._writes = folder, parts, 0
+        arrow, length = self._arrow, parts * part_length
         # File names need not be UTF-8.
         columns = {"key": arrow.string(), "left": arrow.binary(), "right": arrow.binary()}
         columns |= {"digest": arrow.string(), "timestamp_s": arrow.float64()}
@@ -94,52 +86,57 @@ class Store:
         with self._errors():
             return list(map(os.fsdecode, self._rows(None, ["left"]).to_arrow()["left"].to_pylist()))
 
-    def get(self, keys: Sequence[str]) -> dict[str, Entry]:
-        found: dict[str, Entry] = {}
+    def get(self, names: Sequence[str]) -> dict[str, Entry]:
+        """Return the entries that exist, by their left names."""
         with self._errors():
-            for start in range(0, len(keys), _KEYS_A_FILTER):
-                rows = self._rows(
-                    _among(keys[start : start + _KEYS_A_FILTER]), ["key", *Entry._fields]
-                )
-                found |= {row["key"]: _entry(row) for row in rows.to_list()}
-        return found
+            rows = self._rows(_key_filter(names), Entry._fields).to_list() if names else []
+        return {entry.left: entry for entry in map(_entry, rows)}
 
-    def put(self, entries: Sequence[Entry], vectors: Array) -> None:
-        """An entry replaces any that has its left name."""
-        columns = {name: [getattr(each, name) for each in entries] for name in Entry._fields}
-        columns["key"] = list(map(key_of, columns["left"]))
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._errors(), FileLock(self._folder / LOCK_NAME):
+            yield
+            self._writes += 1
+        if self._writes >= _COMPACT_EVERY_WRITES:
+            self.compact()
+
+    def put(self, vectors: Mapping[Entry, Array]) -> None:
+        """Store entries with their descriptors. Each replaces any that has its left name."""
+        columns = {name: [getattr(each, name) for each in vectors] for name in Entry._fields}
+        columns["key"], existing = list(map(_key, columns["left"])), _key_filter(columns["left"])
         columns |= {side: list(map(os.fsencode, columns[side])) for side in ("left", "right")}
-        flat = np.ascontiguousarray(vectors, np.float32).ravel()
-        columns["vector"] = self._arrow.FixedSizeListArray.from_arrays(flat, self._length)
-        rows = self._arrow.table(columns, schema=self._schema)
-        with self._errors():
-            # A merge reads the stored vectors, so it is kept for when one is replaced.
-            if self._table.count_rows(_among(columns["key"])):
+        rows = self._arrow.table(columns | {"vector": [*vectors.values()]}, schema=self._schema)
+        with self._writing():
+            # A merge reads the stored vectors, so it is used only when one is replaced.
+            if self._table.count_rows(existing):
                 merge = self._table.merge_insert("key").when_matched_update_all()
                 merge.when_not_matched_insert_all().execute(rows)
             else:
                 self._table.add(rows)
 
-    def remove(self, keys: Sequence[str]) -> None:
-        with self._errors():
-            for start in range(0, len(keys), _KEYS_A_FILTER):
-                self._table.delete(_among(keys[start : start + _KEYS_A_FILTER]))
+    def remove(self, names: Sequence[str]) -> None:
+        with self._writing():
+            for start in range(0, len(names), _KEYS_PER_FILTER):
+                self._table.delete(_key_filter(names[start : start + _KEYS_PER_FILTER]))
 
     def _vector_indexes(self) -> list[str]:
         return [each.name for each in self._table.list_indices() if each.columns == ["vector"]]
 
-    def tidy(self) -> None:
-        """Joins small files, and makes or extends the approximate index."""
+    def compact(self) -> None:
+        """After writes, merge small files, and build or extend the approximate index."""
+        if not self._writes:
+            return
         kinds = importlib.import_module("lancedb.index")
-        with self._errors():
+        with self._errors(), FileLock(self._folder / LOCK_NAME):
+            self._writes = 0
             self._table.optimize(cleanup_older_than=_KEEP_VERSIONS)
             if (count := len(self)) < APPROXIMATE_FROM:
                 return
-            # The partitions are drawn again each time that the index has doubled.
+            # The partitions are recomputed each time that the index has doubled.
             name = f"vectors_{int(math.log2(count / APPROXIMATE_FROM))}"
             older = self._vector_indexes()
             if name not in older:
-                partitions = max(2 * _PROBES, count // _PAIRS_A_PARTITION)
+                partitions = max(2 * _PROBES, count // _PAIRS_PER_PARTITION)
                 settings = kinds.IvfSq("l2", partitions, max_iterations=10, sample_rate=48)
                 self._table.create_index("vector", config=settings, name=name)
                 self._table.create_index("key", config=kinds.BTree(), name="keys")
@@ -149,20 +146,20 @@ class Store:
     def nearest(
         self, vector: Array, count: int, excluded_s: tuple[float, float] | None = None
     ) -> list[tuple[float, Entry]]:
-        """By the exact distance. A large index first draws up a shortlist, approximately."""
+        """Return the nearest entries by exact distance. A large index shortlists them first."""
         where = excluded_s and "timestamp_s < {:f} OR timestamp_s > {:f}".format(*excluded_s)
         with self._errors():
             if self._vector_indexes():
-                query = self._table.search(vector).select(["key", "vector", "_distance"])
+                query = self._table.search(vector).select(["left", "vector", "_distance"])
                 query = query.minimum_nprobes(_PROBES).maximum_nprobes(0)
                 query = query.limit(max(_MIN_SHORTLIST, 4 * count))
                 query = query.where(where, prefilter=True) if where else query
             else:
-                query = self._rows(where, ["key", "vector"])
-            best: list[tuple[float, str]] = []
+                query = self._rows(where, ["left", "vector"])
+            best: list[tuple[float, bytes]] = []
             for batch in query.to_batches(_SCAN_ROWS):
-                stored = batch["vector"].flatten().to_numpy().reshape(-1, self._length)
+                stored = batch["vector"].flatten().to_numpy().reshape(-1, len(vector))
                 found = distances(vector[None], stored, self._parts)[0].tolist()
-                best = sorted([*best, *zip(found, batch["key"].to_pylist(), strict=True)])[:count]
-        entries = self.get([key for _, key in best])
-        return [(distance, entries[key]) for distance, key in best if key in entries]
+                best = sorted([*best, *zip(found, batch["left"].to_pylist(), strict=True)])[:count]
+        entries = self.get(names := [os.fsdecode(left) for _, left in best])
+        return [(d, entries[n]) for (d, _), n in zip(best, names, strict=True) if n in entries]

@@ -1,4 +1,4 @@
-"""Teaching a retrieval network to tell clips apart: first its views, then its disparity."""
+"""Training a retrieval network to classify clips: its view branch, then its disparity branch."""
 
 import copy
 from collections.abc import Sequence
@@ -18,33 +18,31 @@ from edgestereo.network.checkpoint_file import TrainingStage
 from edgestereo.network.model import StereoNetwork
 from edgestereo.retrieval.dataset import ClipSet, Item
 from edgestereo.retrieval.recipe import RetrievalRecipe
+from edgestereo.training.resuming import stored_model
 from edgestereo.training.task import SampleLoader, TrainingTask, Validation
 
 _BRANCHES = ("views", "disparity")
 
 
 @torch.no_grad()
-def match(stereo: StereoNetwork, left: Image, right: Image) -> FloatMap:
-    disparity_px: FloatMap = stereo(torch.tensor(left[None]), torch.tensor(right[None]))[0][
-        0
-    ].numpy()
-    return disparity_px
+def estimate_disparity(stereo: StereoNetwork, left: Image, right: Image) -> FloatMap:
+    disparity_px = stereo(torch.tensor(left[None]), torch.tensor(right[None]))[0]
+    return np.asarray(disparity_px[0])
 
 
 class RetrievalTask(TrainingTask):
     static_graph = False
 
-    def __init__(
-        self, recipe: RetrievalRecipe, data: Path = Path(), stereo: StereoNetwork | None = None
-    ) -> None:
-        """`stereo` gives `3d-d` its disparity, in place of the bundled model."""
-        self._recipe = recipe
+    def __init__(self, recipe: RetrievalRecipe, data: Path, run_folder: Path) -> None:
+        # A resumed run keeps its own stereo network, even if the bundled one has changed.
+        self._recipe, stored = recipe, stored_model(run_folder)
+        stereo = stored.network.stereo if isinstance(stored, RetrievalCheckpoint) else None
         self.extractor = initial_extractor(
             recipe.spec, imagenet=recipe.imagenet, seed=recipe.seed, stereo=stereo
         )
         # A copy stays on the CPU, for the processes that load samples.
         stereo = copy.deepcopy(self.extractor.stereo)
-        self._clips = ClipSet(recipe, data, partial(match, stereo) if stereo else None)
+        self._clips = ClipSet(recipe, data, partial(estimate_disparity, stereo) if stereo else None)
         self._branches = 2 if recipe.method == "3d-d" else 1
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(recipe.seed)
@@ -66,33 +64,32 @@ class RetrievalTask(TrainingTask):
 
     def predict(self, batch: Sequence[Tensor], phase: int) -> Tensor:
         left, right, disparity_px, _ = batch
-        extractor = self.extractor
-        found = (
-            extractor.describe_disparity(disparity_px)
-            if phase
-            else extractor.describe_views(left, right)
-        )
-        logits: Tensor = self.classifiers[phase](found)
+        if phase:
+            descriptors = self.extractor.describe_disparity(disparity_px)
+        else:
+            descriptors = self.extractor.describe_views(left, right)
+        logits: Tensor = self.classifiers[phase](descriptors)
         return logits
 
     def loss(self, prediction: Tensor, batch: Sequence[Tensor]) -> Tensor:
-        """Equation 4. Where each view is classified alone, both have the pair's class."""
-        return F.cross_entropy(
-            prediction.float(), batch[3].repeat(len(prediction) // len(batch[3]))
-        )
+        """Cross-entropy (Equation 4). Views that are classified alone get their pair's class."""
+        classes = batch[3].repeat(len(prediction) // len(batch[3]))
+        return F.cross_entropy(prediction.float(), classes)
 
     @torch.no_grad()
     def validate(self, device: torch.device) -> Validation:
         self.network.eval()
-        items, right = self._clips.test or self._clips.training, np.zeros(self._branches)
+        items, correct = self._clips.test or self._clips.training, np.zeros(self._branches)
         for index in range(count := self._recipe.validation_pairs):
             sample = _draw(self._clips, items, self._recipe.seed, index, [])
             batch = [torch.tensor(each[None], device=device) for each in sample]
             for phase in range(self._branches):
-                right[phase] += bool(self.predict(batch, phase).mean(0).argmax() == batch[3])
-        found = dict(zip(_BRANCHES, (100 * right / count).tolist(), strict=False))
-        summary = ", ".join(f"{value:.0f}% right by {name}" for name, value in found.items())
-        return Validation({f"{name}_percent": value for name, value in found.items()}, summary, {})
+                correct[phase] += bool(self.predict(batch, phase).mean(0).argmax() == batch[3])
+        percent = dict(zip(_BRANCHES, (100 * correct / count).tolist(), strict=False))
+        summary = ", ".join(f"{value:.0f}% correct by {name}" for name, value in percent.items())
+        return Validation(
+            {f"{name}_percent": value for name, value in percent.items()}, summary, {}
+        )
 
     def save(self, path: Path, stages: tuple[TrainingStage, ...]) -> None:
         save_checkpoint(path, RetrievalCheckpoint(self.extractor, stages))

@@ -1,0 +1,69 @@
+"""Creating and opening an index's folder: its card, its copy of the model, and its table."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock
+
+from edgestereo.errors import InputError, ModelError
+from edgestereo.formats.files import check_writable, read_text, write_atomically
+from edgestereo.formats.pairs import list_folder
+from edgestereo.formats.records import Record, parse_stored
+from edgestereo.models.base import EngineModel, Model
+from edgestereo.models.card import ModelCard
+from edgestereo.models.loading import load_model
+from edgestereo.models.onnx_file import encode_onnx
+from edgestereo.network.descriptor_spec import PRETRAINED
+from edgestereo.retrieval.store import LOCK_NAME, Store
+
+ModelSource = str | os.PathLike[str]
+DEFAULT_MODEL = "resnet18-3d-d"
+_CARD_NAME, _MODEL_NAME = "index.json", "model.onnx"
+
+
+class _IndexCard(Record):
+    format_version: Literal[1] = 1
+    model: ModelCard
+
+
+def open_folder(folder: Path, source: ModelSource | None, create: bool) -> tuple[ModelCard, Model]:
+    """Return the card that an index was made with, and the model to run: its own, or `source`."""
+    card_path, model_path, model = folder / _CARD_NAME, folder / _MODEL_NAME, None
+    if not card_path.exists():
+        if not create:
+            raise InputError(f"{folder} is not an index. Make one: `edgestereo retrieve index`.")
+        model = _create(folder, source or DEFAULT_MODEL)
+    card = parse_stored(_IndexCard, read_text(card_path, 1), card_path, InputError).model
+    # A later release may give this name other weights, so it stands for the index's own copy.
+    if source == card.name and source in PRETRAINED and model_path.exists():
+        source = None
+    model = model or load_model(source or model_path)
+    model.require_task("retrieval")
+    if (model.card.source_sha256, model.card.size) != (card.source_sha256, card.size):
+        raise ModelError(
+            f"{folder} holds descriptors of {card.name}, and those of {model.path} cannot "
+            "be compared with them. Leave the model out, or make another index."
+        )
+    return card, model
+
+
+def _create(folder: Path, source: ModelSource) -> Model:
+    check_writable(folder / _CARD_NAME)
+    names = {each.name for each in list_folder(folder)} if folder.exists() else set()
+    # With a lock file, these were left by a run that was killed. Without, they are the user's.
+    if (folder / LOCK_NAME).exists():
+        names -= {_MODEL_NAME, "pairs.lance", "__manifest"}
+    if names:
+        raise InputError(f"{folder} holds other files. Give a new folder for the index.")
+    model, files = load_model(source), {}
+    spec = model.descriptor_spec
+    if not isinstance(model, EngineModel):
+        files[folder / _MODEL_NAME] = encode_onnx(model.graph(), model.card)
+    files[folder / _CARD_NAME] = _IndexCard(model=model.card).model_dump_json(indent=1).encode()
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / LOCK_NAME):
+        if not (folder / _CARD_NAME).exists():
+            Store(folder, spec.parts, spec.part_length, create=True)
+            write_atomically(files)
+    return model

@@ -1,0 +1,32 @@
+import pytest
+import torch
+
+from edgestereo.models.loading import load_model
+from edgestereo.network.checkpoint import load_any_checkpoint
+from tests.support import save_labelled_pairs, succeed, succeed_json
+
+
+@pytest.mark.slow
+def test_train_eval_export_and_index(imagenet, tmp_path):
+    (recipe := tmp_path / "tiny.toml").write_text(
+        "backbone = 'resnet18'\nwidth = 96\nheight = 64\nclips = 3\nvariants = 1\nbatch = 6\n"
+        "steps = 48\nvalidations = 2\nvalidation_pairs = 12\noptimizer.learning_rate = 5e-4"
+    )
+    report = succeed_json("retrieve", "train", recipe, "--threads", 1, "-o", tmp_path / "run")
+    halfway, last = report["validations"]
+    assert halfway["views_percent"] == last["views_percent"] > 70
+    assert last["disparity_percent"] > halfway["disparity_percent"]
+    trained = tmp_path / "run/model.safetensors"
+    stereo = load_any_checkpoint(trained).network.stereo.state_dict()
+    bundled = load_model("zero-rt").checkpoint().network.state_dict()
+    assert all(torch.equal(each, bundled[name]) for name, each in stereo.items())
+    names = trained, "resnet18-3d-d", "crow", "wavelet"
+    models = [each for name in names for each in ("--model", name)]
+    scores = succeed_json("retrieve", "eval", recipe, *models, "-o", tmp_path / "curves.png")
+    # Chance is about 0.35.
+    assert all(each["mean_average_precision"] > 0.5 for each in scores["splits"]["paper"].values())
+    assert len(scores["splits"]["unseen"]) == 4
+    succeed("export", trained, "-o", tmp_path / "places.onnx", "--precision", "fp16")
+    save_labelled_pairs(tmp_path / "pairs", count=2)
+    options = "--model", tmp_path / "places.onnx", "-o", tmp_path / "index"
+    assert succeed_json("retrieve", "index", tmp_path / "pairs", *options)["added"] == 2
