@@ -26,6 +26,9 @@ log = logging.getLogger(__name__)
 _FIRST_DATE_S = 10**8
 
 _index_option = click.option("--index", "folder", type=PATH, required=True, help="The index.")
+_own_model_option = click.option(
+    "--model", help="Another form of the index's own model, such as an engine."
+)
 _backend_options = together(
     backend_option(),
     click.option(
@@ -43,6 +46,7 @@ def command() -> None:
 @click.argument("folders", metavar="DIR...", type=PATH, nargs=-1, required=True)
 @click.option("-o", "--output", type=PATH, required=True, help="The index: a folder.")
 @click.option("--fields", type=PATH, help="A CSV file: name, timestamp_s, and your own columns.")
+@click.option("--keep-deleted", is_flag=True, help="Keep pairs whose files were deleted from DIR.")
 @click.option(
     "--model",
     help=f"A file, or one of {', '.join(PRETRAINED)}. [default: the index's; for a new one, "
@@ -51,7 +55,11 @@ def command() -> None:
 @_backend_options
 @json_option
 def index(as_json: bool, **options: Any) -> None:
-    """Add pair folders to an index. Pairs that it already holds are skipped, or get new fields."""
+    """Add pair folders to an index, or bring it up to date with them.
+
+    Pairs that it already holds are skipped, or get new fields. Those that have moved get their new
+    paths, and those that were deleted from DIR are removed.
+    """
     with terminal.progress_bars() as bars:
         task, logged = bars.add_task("Indexing"), 0
 
@@ -69,19 +77,22 @@ def index(as_json: bool, **options: Any) -> None:
     added, pairs = (counted(summary[key], "pair") for key in ("added", "pairs"))
     others = f"{summary['present']} there already, and {len(summary['skipped'])} unreadable"
     say(f"Added or updated {added}; {others}.")
+    if summary["moved"] or summary["removed"]:
+        say(f"Found {summary['moved']} at new paths, and removed {summary['removed']} deleted.")
     say(f"{summary['index']} holds {pairs}, with descriptors from {summary['model']}.")
 
 
 @command.command("remove")
 @click.argument("names", metavar="NAME...", nargs=-1, required=True)
 @_index_option
+@_own_model_option
 @json_option
-def remove(names: tuple[str, ...], folder: Path, as_json: bool) -> None:
+def remove(names: tuple[str, ...], folder: Path, model: str | None, as_json: bool) -> None:
     """Remove pairs from an index. Their files are not touched, and need not exist.
 
     NAME is a left file, a folder above it, or the name under which arrays were added.
     """
-    with PlaceIndex(folder, create=False) as places:
+    with PlaceIndex(folder, model, create=False) as places:
         removed, count = places.remove(*names), len(places)
     if not removed:
         raise InputError(f"{folder} holds none of those. Give a left file as `query` prints it.")
@@ -98,13 +109,13 @@ def remove(names: tuple[str, ...], folder: Path, as_json: bool) -> None:
 @click.option("-k", type=int, default=5, show_default=True, help="How many matches.")
 @click.option("--max-distance", type=float, help="Leave out pairs at a greater distance.")
 @click.option("--exclude-within-s", type=float, help="Leave out pairs this close in time.")
-@click.option("--timestamp-s", type=float, help="The query's time. [default: its file's]")
+@click.option("--timestamp-s", type=float, help="The query's time. [default: its capture time]")
 @click.option("--sheet", type=PATH, help="Write a contact sheet, as a .png file.")
-@click.option("--model", help="Another form of the index's own model, such as an engine.")
+@_own_model_option
 @_backend_options
 @json_option
 def query(left: Path, right: Path, sheet: Path | None, as_json: bool, **options: Any) -> None:
-    """List the indexed pairs that are most similar to this one."""
+    """List the indexed pairs that are most similar to this one, and whether each is its place."""
     if sheet:
         check_sheet_path(sheet, left, right)
     opening = {key: options.pop(key) for key in ("folder", "model", "backend", "precision")}
@@ -116,21 +127,24 @@ def query(left: Path, right: Path, sheet: Path | None, as_json: bool, **options:
     if sheet:
         write_sheet(sheet, left, right, matches)
     if as_json:
-        rows = [{k: v for k, v in vars(each).items() if k != "thumbnail"} for each in matches]
+        rows = [each.as_json() for each in matches]
         print_json({"model": places.card.name, "matches": rows})
     elif matches:
-        headings = ["Distance", "Left view", "Local time", "Fields"]
-        terminal.print_table(None, headings, map(_table_row, matches), text_columns=4)
+        headings = ["Distance", "Same place", "Left view", "Local time", "Fields"]
+        terminal.print_table(None, headings, map(_table_row, matches), text_columns=5)
     else:
         say("No match.")
 
 
 def _table_row(match: Match) -> list[str]:
     fields = json.dumps(match.fields, ensure_ascii=False)[1:-1]
-    return [f"{match.distance:.3f}", match.left, _format_time(match.timestamp_s), fields]
+    verdict = "yes" if match.same_place else "no"
+    return [f"{match.distance:.3f}", verdict, match.left, _format_time(match.timestamp_s), fields]
 
 
-def _format_time(timestamp_s: float) -> str:
+def _format_time(timestamp_s: float | None) -> str:
+    if timestamp_s is None:
+        return "unknown"
     with suppress(ValueError, OverflowError, OSError):
         if timestamp_s > _FIRST_DATE_S:
             return datetime.datetime.fromtimestamp(timestamp_s).isoformat(" ", "milliseconds")

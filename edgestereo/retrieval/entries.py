@@ -10,23 +10,78 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import cv2
+import numpy as np
 
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Image, Size, size_of
+from edgestereo.retrieval.capture_times import check_timestamp
 from edgestereo.retrieval.descriptors import resize_view
 
 log = logging.getLogger(__name__)
 
-_THUMBNAIL_PX, _MAX_FIELDS_BYTES = 256, 2**16
+# As many pixels as 400x300, which leaves about a thousand local features for verification.
+THUMBNAIL_PIXELS = 120_000
+_MAX_FIELDS_BYTES = 2**16
 
 
 class Entry(NamedTuple):
     left: str  # an absolute path, or the name under which arrays were added
     right: str
-    digest: str  # of the pixels, to tell when a file has changed
-    timestamp_s: float
-    fields: str  # JSON
-    thumbnail: bytes  # the left view, as JPEG
+    digest: str  # of the pixels, to tell when a file has changed or moved
+    timestamp_s: float | None  # None where the capture time is unknown
+    fields: str = "{}"  # JSON
+    thumbnail: bytes = b""  # the left view, as JPEG
+    time_verified: bool = True  # False for a time that release 0.1.0 stored
+
+    @property
+    def is_file(self) -> bool:
+        return self.left != self.right
+
+    @property
+    def folder(self) -> str:
+        return self.left.rpartition(os.sep)[0]
+
+    def same_content(self, other: "Entry") -> bool:
+        """Whether both have the same names, pixels, time and fields."""
+        return self._replace(thumbnail=other.thumbnail, time_verified=other.time_verified) == other
+
+
+class NewPair(NamedTuple):
+    """A pair to add. Its entry has the time that its file states, and no fields."""
+
+    entry: Entry
+    views: tuple[Image, Image]
+    given: dict[str, Any]  # the entry's time and fields, where the user gave them
+
+    def merged_with(self, stored: Entry | None) -> Entry:
+        """Return the entry to store. A time and fields that were not given stay as stored."""
+        entry = self.entry
+        if stored and (stored.digest == entry.digest or stored.fields != "{}"):
+            if stored.digest != entry.digest and "fields" not in self.given:
+                log.warning("%s has new pixels. It keeps its fields and their time.", entry.left)
+            timed = entry if stored.timestamp_s is None else stored
+            entry = entry._replace(
+                fields=stored.fields,
+                timestamp_s=timed.timestamp_s,
+                time_verified=timed.time_verified,
+            )
+        return entry._replace(**self.given)
+
+
+def new_pair(
+    names: tuple[str, str],
+    views: tuple[Image, Image],
+    captured_s: float | None,
+    timestamp_s: float | None,
+    fields: Mapping[str, Any] | None,
+) -> NewPair:
+    """Check and encode a pair. The user's `timestamp_s` overrides the file's `captured_s`."""
+    digest = hashlib.sha256(views[0].tobytes() + views[1].tobytes()).hexdigest()
+    given: dict[str, Any] = {} if fields is None else {"fields": _encode_fields(fields)}
+    if timestamp_s is not None:
+        given |= {"timestamp_s": check_timestamp(timestamp_s), "time_verified": True}
+    entry = Entry(*names, digest, captured_s, thumbnail=encode_thumbnail(views[0]))
+    return NewPair(entry, views, given)
 
 
 def absolute_name(path: str | os.PathLike[str]) -> str:
@@ -35,16 +90,21 @@ def absolute_name(path: str | os.PathLike[str]) -> str:
     return str(whole.resolve() if whole.is_dir() else whole.parent.resolve() / whole.name)
 
 
-def check_timestamp(timestamp_s: float) -> float:
-    if not math.isfinite(timestamp_s):
-        raise InputError(f"The timestamp is {timestamp_s}. Give a number of seconds.")
-    return float(timestamp_s)
+def shrink(view: Image, scale: float) -> Image:
+    size = Size(*(max(1, round(side * min(1, scale))) for side in size_of(view)))
+    return resize_view(view, size)
 
 
-def encode_thumbnail(view: Image) -> bytes:
-    scale = min(1, _THUMBNAIL_PX / max(size_of(view)))
-    small = resize_view(view, Size(*(max(1, round(side * scale)) for side in size_of(view))))
+def encode_thumbnail(view: Image, pixels: int = THUMBNAIL_PIXELS) -> bytes:
+    small = shrink(view, math.sqrt(pixels / math.prod(size_of(view))))
     return cv2.imencode(".jpg", small[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 70])[1].tobytes()
+
+
+def decode_thumbnail(jpeg: bytes) -> Image:
+    picture = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)
+    if picture is None:
+        raise InputError("A thumbnail in the index is damaged. Add its pair again.")
+    return cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
 
 
 def _encode_fields(fields: Mapping[str, Any]) -> str:
@@ -55,24 +115,3 @@ def _encode_fields(fields: Mapping[str, Any]) -> str:
     if len(text) > _MAX_FIELDS_BYTES:
         raise InputError("The fields are over 64 kB. Store a file's name in their place.")
     return text
-
-
-def make_entry(
-    names: tuple[str, str],
-    views: tuple[Image, Image],
-    timestamp_s: float | None,
-    fields: Mapping[str, Any] | None,
-    stored: Entry | None,
-    default_timestamp_s: float,
-) -> Entry:
-    """Return a pair's entry. Fields and a time that are not given are kept from `stored`."""
-    digest = hashlib.sha256(views[0].tobytes() + views[1].tobytes()).hexdigest()
-    if stored is None or (stored.digest != digest and stored.fields == "{}"):
-        stored = Entry(*names, digest, default_timestamp_s, "{}", encode_thumbnail(views[0]))
-    elif stored.digest != digest:
-        stored = stored._replace(digest=digest, thumbnail=encode_thumbnail(views[0]))
-        if fields is None:
-            log.warning("%s has new pixels. It keeps its fields and their time.", names[0])
-    text = stored.fields if fields is None else _encode_fields(fields)
-    timestamp_s = stored.timestamp_s if timestamp_s is None else check_timestamp(timestamp_s)
-    return stored._replace(right=names[1], timestamp_s=timestamp_s, fields=text)

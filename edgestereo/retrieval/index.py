@@ -5,13 +5,12 @@ import logging
 import math
 import os
 import sys
-import time
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import chain
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from edgestereo.errors import InputError
 from edgestereo.export.engine import BuildProgress
@@ -19,12 +18,13 @@ from edgestereo.formats.arrays import Array, Image
 from edgestereo.formats.images import read_views
 from edgestereo.formats.pairs import find_pairs
 from edgestereo.formats.pixels import to_rgb_pair
+from edgestereo.retrieval.capture_times import capture_time_s, check_timestamp
 from edgestereo.retrieval.descriptors import PairDescriptorExtractor
-from edgestereo.retrieval.entries import absolute_name, check_timestamp, make_entry
+from edgestereo.retrieval.entries import Entry, absolute_name, new_pair
 from edgestereo.retrieval.index_folder import ModelSource, open_folder
-from edgestereo.retrieval.indexing import IndexingReport, Progress, add_folder
-from edgestereo.retrieval.labels import file_timestamp_s
-from edgestereo.retrieval.store import Store
+from edgestereo.retrieval.indexing import Indexer, IndexingReport, Progress
+from edgestereo.retrieval.legacy_times import LegacyTimes, may_be_file_time
+from edgestereo.retrieval.verification import Verifier, is_blank
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +35,24 @@ MAX_MATCHES = 1000
 
 @dataclass(frozen=True)
 class Match:
+    """An indexed pair that looks like the query. Only `same_place` says whether it is one."""
+
     left: str  # an absolute path, or the name under which arrays were added
     right: str
-    distance: float
-    timestamp_s: float
+    distance: float  # between the descriptors
+    timestamp_s: float | None  # None where the capture time is unknown
     fields: dict[str, Any]
     thumbnail: bytes = field(repr=False)  # the left view, as a small JPEG
+    _verify: Verifier = field(repr=False, compare=False)
+
+    @cached_property
+    def same_place(self) -> bool:
+        """Whether local features match in a consistent geometry. It is computed when first read."""
+        return self._verify(self.thumbnail)
+
+    def as_json(self) -> dict[str, Any]:
+        keys = "left", "right", "distance", "same_place", "timestamp_s", "fields"
+        return {key: getattr(self, key) for key in keys}
 
 
 class PlaceIndex:
@@ -66,9 +78,8 @@ class PlaceIndex:
         progress: BuildProgress | None = None,
     ) -> None:
         self.folder = Path(folder)
-        self.card, loaded = open_folder(self.folder, model, create)
-        spec = loaded.descriptor_spec
-        self._store = Store(self.folder, spec.parts, spec.part_length)
+        self.card, loaded, self._store = open_folder(self.folder, model, create)
+        self._legacy, self._warned_of_times = LegacyTimes(self._store), False
         self._extract = PairDescriptorExtractor(loaded, backend, precision, progress)
 
     def __len__(self) -> int:
@@ -85,34 +96,41 @@ class PlaceIndex:
     ) -> bool:
         """Add two files, or two arrays with a `name`. Return False if the pair was there already.
 
-        The time defaults to the left file's, or to now. `fields` is anything that JSON can hold.
+        The time defaults to the left file's capture time. For a camera's arrays, pass
+        `timestamp_s=time.time()`. `fields` is anything that JSON can hold.
         """
         if name is not None:
             names = name, name
-        elif isinstance(left, str | os.PathLike) and isinstance(right, str | os.PathLike):
+        elif _is_path(left) and _is_path(right):
             names = absolute_name(left), absolute_name(right)
         else:
             raise InputError("Arrays need a name, which identifies a match. Give name=...")
-        views, stored = _read(left, right), self._store.get(names[:1]).get(names[0])
-        entry = make_entry(names, views, timestamp_s, fields, stored, _timestamp_of(left))
-        if entry != stored:
-            self._store.put({entry: self._extract(*views)})
-        return entry != stored
+        views = _read(left, right)
+        captured_s = _capture_time_s(left) if timestamp_s is None else None
+        return self._indexer().add_pair(new_pair(names, views, captured_s, timestamp_s, fields))
 
     def add_folder(
         self,
-        folder: PathName,
-        *,
+        *folders: PathName,
         fields_csv: PathName | None = None,
+        keep_deleted: bool = False,
         report: Progress = lambda *_: None,
     ) -> IndexingReport:
-        """Add a pair folder, with times and fields from a CSV file. Skip unreadable pairs."""
+        """Bring the index up to date with pair folders. Unreadable pairs are skipped.
+
+        Args:
+            fields_csv: Times and fields by pair name.
+            keep_deleted: Keep the pairs whose files were deleted from these folders.
+        """
         labels = Path(fields_csv) if fields_csv else None
-        return add_folder(self._store, self._extract, Path(folder), labels, report)
+        return self._indexer().add_folders(list(map(Path, folders)), labels, keep_deleted, report)
+
+    def _indexer(self) -> Indexer:
+        return Indexer(self._store, self._extract, self._legacy)
 
     def remove(self, *names: PathName) -> int:
         """Remove pairs by name, by left file, or by a folder above it. Return how many."""
-        stored = sorted(self._store.names())
+        stored = sorted(entry.left for entry in self._store.summaries())
         found = {os.fspath(name): _select(stored, os.fspath(name)) for name in names}
         if removed := set[str]().union(*found.values()):
             self._store.remove(list(removed))
@@ -132,27 +150,54 @@ class PlaceIndex:
     ) -> list[Match]:
         """Return up to `k` pairs, nearest first, leaving out those beyond `max_distance`.
 
-        `exclude_within_s` leaves out pairs that close to the query's `timestamp_s`. That defaults
-        to the time under which its left file is indexed, then to the file's, and for arrays to now.
+        Args:
+            exclude_within_s: Leave out pairs captured this close to the query. Those whose time
+                is unknown stay.
+            timestamp_s: The query's time. It defaults to the time under which its left file is
+                indexed, and then to that file's capture time.
+
+        Raises:
+            InputError: A view is blank, or `exclude_within_s` is given and the query has no time.
         """
         if k not in range(1, MAX_MATCHES + 1):
             raise InputError(f"{k} matches were asked for. Give 1 to {MAX_MATCHES}.")
         for name, value in {"largest distance": max_distance, "time": exclude_within_s}.items():
             if value is not None and not 0 <= value < math.inf:
                 raise InputError(f"The {name} is {value}. Give a number of 0 or more.")
-        vector, window_s = self._extract(*_read(left, right)), None
+        views, window_s, kept = _read(left, right), None, []
+        for side, view in zip(("left", "right"), views, strict=True):
+            if is_blank(view):
+                raise InputError(
+                    f"The query's {side} view is blank, so it shows no place. Check the lens cap "
+                    "and the exposure, or query with another frame."
+                )
         if exclude_within_s is not None:
-            if timestamp_s is None:
-                names = [absolute_name(left)] if isinstance(left, str | os.PathLike) else []
-                stored = self._store.get(names).values()
-                timestamp_s = next((each.timestamp_s for each in stored), _timestamp_of(left))
-            timestamp_s = check_timestamp(timestamp_s)
-            window_s = timestamp_s - exclude_within_s, timestamp_s + exclude_within_s
-        return [
-            Match(e.left, e.right, distance, e.timestamp_s, json.loads(e.fields), e.thumbnail)
-            for distance, e in self._store.nearest(vector, int(k), window_s)
+            time_s = check_timestamp(self._time_of(left) if timestamp_s is None else timestamp_s)
+            window_s = time_s - exclude_within_s, time_s + exclude_within_s
+            unverified = self._store.summaries(unverified=True, window_s=window_s)
+            kept = [e.left for e in map(self._legacy.checked, unverified) if e.timestamp_s is None]
+        nearest = self._store.nearest(self._extract(*views), int(k), window_s, kept)
+        verifier = Verifier(views[0])
+        matches = [
+            _match(self._legacy.checked(entry), distance, verifier)
+            for distance, entry in nearest
             if max_distance is None or distance <= max_distance
         ]
+        if window_s and not self._warned_of_times and any(m.timestamp_s is None for m in matches):
+            self._warned_of_times = True
+            log.warning("Some matches have no capture time, so they cannot be excluded by time.")
+        return matches
+
+    def _time_of(self, left: View) -> float:
+        stored = self._store.get_one(absolute_name(left)) if _is_path(left) else None
+        trusted = stored and self._legacy.checked(stored) == stored and not may_be_file_time(stored)
+        time_s = stored.timestamp_s if stored and trusted else _capture_time_s(left)
+        if time_s is None:
+            raise InputError(
+                "The query has no capture time to exclude pairs around. Give it as --timestamp-s "
+                "(timestamp_s= in Python), or index its folder with times from --fields."
+            )
+        return time_s
 
     def close(self) -> None:
         """Free the model, and compact the index if it changed, which keeps queries fast."""
@@ -168,7 +213,12 @@ class PlaceIndex:
 
 
 def index_folders(
-    folders: Sequence[Path], output: Path, fields: Path | None, report: Progress, **options: Any
+    folders: Sequence[Path],
+    output: Path,
+    fields: Path | None,
+    keep_deleted: bool,
+    report: Progress,
+    **options: Any,
 ) -> dict[str, Any]:
     """Add folders to the index `output`, opened with `options`. Return a summary, as for JSON."""
     if fields and len(folders) > 1:
@@ -179,10 +229,10 @@ def index_folders(
             raise InputError(f"{folder} is not a folder. Give a pair folder.")
         find_pairs(folder, lone=[])
     with PlaceIndex(output, **options) as places:
-        reports = [places.add_folder(each, fields_csv=fields, report=report) for each in folders]
-        added, present, skipped = zip(*reports, strict=True)
-        counts = {"added": sum(added), "present": sum(present), "skipped": [*chain(*skipped)]}
-        return {"index": output, "model": places.card.name, "pairs": len(places), **counts}
+        done = places.add_folder(
+            *folders, fields_csv=fields, keep_deleted=keep_deleted, report=report
+        )
+        return {"index": output, "model": places.card.name, "pairs": len(places), **asdict(done)}
 
 
 def _select(sorted_names: list[str], name: str) -> set[str]:
@@ -197,10 +247,19 @@ def _select(sorted_names: list[str], name: str) -> set[str]:
     }
 
 
+def _match(entry: Entry, distance: float, verifier: Verifier) -> Match:
+    stored = entry.timestamp_s, json.loads(entry.fields), entry.thumbnail
+    return Match(entry.left, entry.right, distance, *stored, verifier)
+
+
+def _is_path(view: object) -> TypeGuard[PathName]:
+    return isinstance(view, str | os.PathLike)
+
+
 def _read(left: Any, right: Any) -> tuple[Image, Image]:
-    paths = isinstance(left, str | os.PathLike) and isinstance(right, str | os.PathLike)
+    paths = _is_path(left) and _is_path(right)
     return to_rgb_pair(*(read_views(Path(left), Path(right)) if paths else (left, right)))
 
 
-def _timestamp_of(view: View) -> float:
-    return file_timestamp_s(Path(view)) if isinstance(view, str | os.PathLike) else time.time()
+def _capture_time_s(view: View) -> float | None:
+    return capture_time_s(Path(view)) if _is_path(view) else None

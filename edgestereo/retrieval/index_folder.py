@@ -1,6 +1,7 @@
 """Creating and opening an index's folder: its card, its copy of the model, and its table."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -23,12 +24,18 @@ _CARD_NAME, _MODEL_NAME = "index.json", "model.onnx"
 
 
 class _IndexCard(Record):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     model: ModelCard
 
 
-def open_folder(folder: Path, source: ModelSource | None, create: bool) -> tuple[ModelCard, Model]:
-    """Return the card that an index was made with, and the model to run: its own, or `source`."""
+def _encode_card(model: ModelCard) -> bytes:
+    return _IndexCard(model=model).model_dump_json(indent=1).encode()
+
+
+def open_folder(
+    folder: Path, source: ModelSource | None, create: bool
+) -> tuple[ModelCard, Model, Store]:
+    """Return an index's card, the model to run (its own, or `source`), and its table."""
     card_path, model_path, model = folder / _CARD_NAME, folder / _MODEL_NAME, None
     if not card_path.exists():
         if not create:
@@ -39,13 +46,15 @@ def open_folder(folder: Path, source: ModelSource | None, create: bool) -> tuple
     if source == card.name and source in PRETRAINED and model_path.exists():
         source = None
     model = model or load_model(source or model_path)
-    model.require_task("retrieval")
+    spec = model.descriptor_spec
     if (model.card.source_sha256, model.card.size) != (card.source_sha256, card.size):
         raise ModelError(
             f"{folder} holds descriptors of {card.name}, and those of {model.path} cannot "
             "be compared with them. Leave the model out, or make another index."
         )
-    return card, model
+    # The new version makes release 0.1.0 refuse the upgraded table, which it would misread.
+    upgrade_card = partial(write_atomically, {card_path: _encode_card(card)})
+    return card, model, Store(folder, spec.parts, spec.part_length, before_upgrade=upgrade_card)
 
 
 def _create(folder: Path, source: ModelSource) -> Model:
@@ -60,7 +69,7 @@ def _create(folder: Path, source: ModelSource) -> Model:
     spec = model.descriptor_spec
     if not isinstance(model, EngineModel):
         files[folder / _MODEL_NAME] = encode_onnx(model.graph(), model.card)
-    files[folder / _CARD_NAME] = _IndexCard(model=model.card).model_dump_json(indent=1).encode()
+    files[folder / _CARD_NAME] = _encode_card(model.card)
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / LOCK_NAME):
         if not (folder / _CARD_NAME).exists():

@@ -3,7 +3,6 @@
 import csv
 import io
 import logging
-import math
 import re
 from collections.abc import Sequence
 from decimal import Decimal
@@ -12,19 +11,16 @@ from pathlib import Path
 from edgestereo.errors import InputError
 from edgestereo.formats.files import read_text
 from edgestereo.formats.pairs import PairFiles
-from edgestereo.formats.recording import read_timestamps
 from edgestereo.formats.records import plain_key
+from edgestereo.retrieval.capture_times import MAX_TIMESTAMP_S
 
 log = logging.getLogger(__name__)
 
 _MAX_FIELDS_MB, _LONG_S = 200, 10**6
 _NAME, _TIME = "name", "timestamp_s"
 _HEADINGS = {plain_key(each): each for each in (_NAME, _TIME)}
-
-
-def file_timestamp_s(path: Path) -> float:
-    """Return the nanoseconds in a file's name, as EuRoC has them, else its modification time."""
-    return int(path.stem) / 1e9 if re.fullmatch(r"1\d{18}", path.stem) else path.stat().st_mtime
+# The columns that can give the time, in order of preference, with their steps in a second.
+_TIME_UNITS = {_TIME: 1, "timestamp_ms": 10**3, "timestamp_us": 10**6, "timestamp_ns": 10**9}
 
 
 def _normalise_name(name: str) -> str:
@@ -33,8 +29,7 @@ def _normalise_name(name: str) -> str:
 
 
 class Labels:
-    def __init__(self, folder: Path, pairs: Sequence[PairFiles], fields_csv: Path | None) -> None:
-        self._recorded_ns = read_timestamps(folder)
+    def __init__(self, pairs: Sequence[PairFiles], fields_csv: Path | None) -> None:
         self._rows = _read_rows(fields_csv) if fields_csv else {}
         if fields_csv and (missing := [each.name for each in pairs if self._row(each) is None]):
             if len(missing) == len(pairs):
@@ -49,12 +44,10 @@ class Labels:
         return next((self._rows[name] for name in names if name in self._rows), None)
 
     def of(self, pair: PairFiles) -> tuple[float | None, dict[str, str] | None]:
-        row, recorded_ns = self._row(pair), self._recorded_ns.get(pair.name)
-        timestamp_s = None if recorded_ns is None else recorded_ns / 1e9
-        if row is None:
-            return timestamp_s, None
-        fields = {key: value for key, value in row.items() if key != _TIME}
-        return float(row[_TIME]) if row.get(_TIME) else timestamp_s, fields
+        """Return a pair's time in seconds and its fields. Both are None if it has no row."""
+        if (row := self._row(pair)) is None:
+            return None, None
+        return _time_s(row), {key: value for key, value in row.items() if key != _TIME}
 
 
 def _read_rows(path: Path) -> dict[str, dict[str, str]]:
@@ -80,7 +73,7 @@ def _read_rows(path: Path) -> dict[str, dict[str, str]]:
             row = {key: cell for key, cell in zip(keys, cells, strict=False) if key}
             if not any(cells):
                 continue
-            _check_time(row.get(_TIME))
+            _time_s(row)
             if rows.setdefault(name := _normalise_name(row.pop(_NAME, "")), row) != row:
                 raise ValueError(f"an earlier line is for {name or 0} too")
     except (ValueError, csv.Error) as cause:
@@ -88,12 +81,26 @@ def _read_rows(path: Path) -> dict[str, dict[str, str]]:
     return rows
 
 
-def _check_time(text: str | None) -> None:
-    if not text:
-        return
-    if not re.fullmatch(r"[-+]?\d*\.?\d+([eE][-+]?\d{1,2})?", text) or math.isinf(float(text)):
-        raise ValueError(f"{_TIME} is {text[:40]!r}, and must be plain seconds, like 12.5")
-    if float(text) > _LONG_S and int(Decimal(text).as_tuple().exponent) > 0:
-        raise ValueError(
-            f"a spreadsheet has rounded {_TIME} to {text}; save it with all its digits"
-        )
+def _time_s(row: dict[str, str]) -> float | None:
+    """Return a row's time in seconds. Raise a ValueError for one that is not a plain number."""
+    cells = {plain_key(key): cell for key, cell in row.items()}
+    for column, steps in _TIME_UNITS.items():
+        if not (text := cells.get(plain_key(column))):
+            continue
+        # A decimal comma, unless it could separate thousands, as in 1,250.
+        if re.fullmatch(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d+,\d+([eE][-+]?\d+)?", text):
+            text = text.replace(",", ".")
+        if not re.fullmatch(r"[-+]?\d*\.?\d+([eE][-+]?\d{1,2})?", text):
+            raise ValueError(f"{column} is {text[:40]!r}, and must be a plain number, like 12.5")
+        time_s = Decimal(text) / steps
+        if abs(time_s) > MAX_TIMESTAMP_S:
+            raise ValueError(
+                f"{column} is {text[:40]}, which is too large for its unit; name the column after "
+                "its true unit, as timestamp_ms, timestamp_us or timestamp_ns"
+            )
+        if time_s > _LONG_S and 10 ** int(Decimal(text).as_tuple().exponent) > steps:
+            raise ValueError(
+                f"a spreadsheet has rounded {column} to {text}; save it with all its digits"
+            )
+        return float(time_s)
+    return None

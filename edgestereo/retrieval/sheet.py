@@ -11,7 +11,7 @@ from edgestereo.formats.arrays import Image
 from edgestereo.formats.files import write_atomically
 from edgestereo.formats.images import encode_png, read_views
 from edgestereo.formats.pixels import to_rgb_pair
-from edgestereo.retrieval.entries import encode_thumbnail
+from edgestereo.retrieval.entries import decode_thumbnail, shrink
 from edgestereo.retrieval.index import Match
 from edgestereo.runtime.batch import refuse_to_overwrite
 
@@ -32,12 +32,12 @@ def write_sheet(path: Path, left: Path, right: Path, matches: Sequence[Match]) -
 
 
 def _draw_sheet(query: Image, name: str, matches: Sequence[Match]) -> Image:
-    tiles = [(encode_thumbnail(query), "Query" if matches else "Query: no match", name)]
-    tiles += [
-        (each.thumbnail, f"{rank}: distance {each.distance:.3g}", each.left)
-        for rank, each in enumerate(matches, 1)
-    ]
-    pictures = [_decode(jpeg) for jpeg, _, _ in tiles]
+    tiles = [(query, "Query" if matches else "Query: no match", name)]
+    for rank, match in enumerate(matches, 1):
+        verdict = "same place" if match.same_place else "not confirmed"
+        caption = f"{rank}: {verdict}, at {match.distance:.3g}"
+        tiles.append((decode_thumbnail(match.thumbnail), caption, match.left))
+    pictures = [shrink(view, _CELL_PX / max(view.shape[:2])) for view, _, _ in tiles]
     height = max(len(each) for each in pictures)
     step_x, step_y = _CELL_PX + _MARGIN_PX, height + _CAPTION_PX + _MARGIN_PX
     shape = -(-len(tiles) // _COLUMNS) * step_y, min(len(tiles), _COLUMNS) * step_x
@@ -51,9 +51,3 @@ def _draw_sheet(query: Image, name: str, matches: Sequence[Match]) -> Image:
             corner = x, y + len(picture) + 17 * line
             cv2.putText(sheet, text, corner, cv2.FONT_HERSHEY_SIMPLEX, 0.45, _TEXT, 1, cv2.LINE_AA)
     return sheet
-
-
-def _decode(jpeg: bytes) -> Image:
-    picture = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)
-    assert picture is not None, "the index made it"
-    return picture[..., ::-1]

@@ -5,7 +5,7 @@ import hashlib
 import importlib
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ _INDEX_CACHE_BYTES = 2**29
 # A reader in another process may still be on an older version.
 _KEEP_VERSIONS = datetime.timedelta(minutes=10)
 _TABLE = "pairs"
+Window = tuple[float, float]  # the first and last second
 
 
 def _key(name: str) -> str:
@@ -36,24 +37,42 @@ def _key_filter(names: Iterable[str]) -> str:
     return f"key IN ({', '.join(repr(_key(name)) for name in names)})"
 
 
+def _time_filter(window_s: Window) -> str:
+    return "timestamp_s BETWEEN {:f} AND {:f}".format(*window_s)
+
+
 def _entry(row: dict[str, Any]) -> Entry:
-    return Entry(**row)._replace(left=os.fsdecode(row["left"]), right=os.fsdecode(row["right"]))
+    entry = Entry(**{"time_verified": False, **row})
+    return entry._replace(left=os.fsdecode(row["left"]), right=os.fsdecode(row["right"]))
 
 
 class Store:
-    """Each write is one transaction, so a killed process leaves it complete or undone."""
+    """Each write is one transaction, so a killed process leaves it complete or undone.
 
-    def __init__(self, folder: Path, parts: int, part_length: int, *, create: bool = False) -> None:
+    A table in format 1 is read as it is. The first `put` calls `before_upgrade`, and adds a column.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        parts: int,
+        part_length: int,
+        *,
+        create: bool = False,
+        before_upgrade: Callable[[], None] = lambda: None,
+    ) -> None:
         os.environ.setdefault("LANCEDB_LOG", "error")
         with needs_extra("retrieval", "An index"):
             lancedb, self._arrow = map(importlib.import_module, ("lancedb", "pyarrow"))
         self._folder, self._parts, self._writes = folder, parts, 0
+        self._before_upgrade = before_upgrade
         arrow, length = self._arrow, parts * part_length
         # File names need not be UTF-8.
         columns = {"key": arrow.string(), "left": arrow.binary(), "right": arrow.binary()}
         columns |= {"digest": arrow.string(), "timestamp_s": arrow.float64()}
         columns |= {"fields": arrow.string(), "thumbnail": arrow.binary()}
-        self._schema = arrow.schema(columns | {"vector": arrow.list_(arrow.float32(), length)})
+        columns["vector"] = arrow.list_(arrow.float32(), length)
+        self._schema = arrow.schema([*columns.items(), ("time_verified", arrow.bool_(), False)])
         with self._errors():
             database = lancedb.connect(
                 str(folder.absolute()),
@@ -82,15 +101,38 @@ class Store:
         query = self._table.search().select(list(columns)).limit(None)
         return query.where(where) if where else query
 
-    def names(self) -> list[str]:
+    def _entries(self, where: str | None, columns: Sequence[str]) -> list[Entry]:
         with self._errors():
-            return list(map(os.fsdecode, self._rows(None, ["left"]).to_arrow()["left"].to_pylist()))
+            present = self._table.schema.names
+            rows = self._rows(where, [each for each in columns if each in present]).to_list()
+        return list(map(_entry, rows))
+
+    def _is_format_1(self) -> bool:
+        with self._errors():
+            return "time_verified" not in self._table.schema.names
+
+    def summaries(
+        self, *, digest: str = "", unverified: bool = False, window_s: Window | None = None
+    ) -> list[Entry]:
+        """Return the entries that meet every given condition, without fields or thumbnails."""
+        terms = [f"digest = {digest!r}"] if digest else []
+        terms += ["NOT time_verified"] if unverified and not self._is_format_1() else []
+        terms += [_time_filter(window_s)] if window_s else []
+        columns = [each for each in Entry._fields if each not in ("fields", "thumbnail")]
+        return self._entries(" AND ".join(terms), columns)
 
     def get(self, names: Sequence[str]) -> dict[str, Entry]:
         """Return the entries that exist, by their left names."""
+        entries = self._entries(_key_filter(names), Entry._fields) if names else []
+        return {entry.left: entry for entry in entries}
+
+    def get_one(self, name: str) -> Entry | None:
+        return self.get([name]).get(name)
+
+    def vector(self, name: str) -> Array | None:
         with self._errors():
-            rows = self._rows(_key_filter(names), Entry._fields).to_list() if names else []
-        return {entry.left: entry for entry in map(_entry, rows)}
+            vectors = self._rows(_key_filter([name]), ["vector"]).to_arrow()["vector"]
+        return vectors[0].values.to_numpy() if len(vectors) else None
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -100,16 +142,21 @@ class Store:
         if self._writes >= _COMPACT_EVERY_WRITES:
             self.compact()
 
-    def put(self, vectors: Mapping[Entry, Array]) -> None:
-        """Store entries with their descriptors. Each replaces any that has its left name."""
+    def put(self, vectors: Mapping[Entry, Array], replaced: Sequence[str] = ()) -> None:
+        """Store entries with their descriptors, in place of any under their names or `replaced`."""
         columns = {name: [getattr(each, name) for each in vectors] for name in Entry._fields}
         columns["key"], existing = list(map(_key, columns["left"])), _key_filter(columns["left"])
         columns |= {side: list(map(os.fsencode, columns[side])) for side in ("left", "right")}
         rows = self._arrow.table(columns | {"vector": [*vectors.values()]}, schema=self._schema)
         with self._writing():
+            if self._is_format_1():
+                self._before_upgrade()
+                self._table.add_columns({"time_verified": "false"})
             # A merge reads the stored vectors, so it is used only when one is replaced.
-            if self._table.count_rows(existing):
+            if replaced or self._table.count_rows(existing):
                 merge = self._table.merge_insert("key").when_matched_update_all()
+                if replaced:
+                    merge = merge.when_not_matched_by_source_delete(_key_filter(replaced))
                 merge.when_not_matched_insert_all().execute(rows)
             else:
                 self._table.add(rows)
@@ -144,10 +191,14 @@ class Store:
                 self._table.drop_index(each)
 
     def nearest(
-        self, vector: Array, count: int, excluded_s: tuple[float, float] | None = None
+        self, vector: Array, count: int, excluded_s: Window | None = None, kept: Sequence[str] = ()
     ) -> list[tuple[float, Entry]]:
-        """Return the nearest entries by exact distance. A large index shortlists them first."""
-        where = excluded_s and "timestamp_s < {:f} OR timestamp_s > {:f}".format(*excluded_s)
+        """Return the nearest entries by exact distance. A large index shortlists them first.
+
+        Entries with a time in `excluded_s` are left out, except those named in `kept`.
+        """
+        where = excluded_s and f"timestamp_s IS NULL OR NOT ({_time_filter(excluded_s)})"
+        where = f"{where} OR {_key_filter(kept)}" if where and kept else where
         with self._errors():
             if self._vector_indexes():
                 query = self._table.search(vector).select(["left", "vector", "_distance"])

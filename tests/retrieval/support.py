@@ -1,3 +1,4 @@
+from edgestereo import PlaceIndex
 from tests.support import ROOT, save, shifted_pair, succeed_json
 
 INDEX_OF_0_1_0 = ROOT / "tests/fixtures/0.1.0/index"
@@ -13,8 +14,8 @@ CPU = "--backend", "onnxruntime"
 FIELDS = "name,timestamp_s,x_m,room\n0,100,1.5,hall\n1,110,2.5,\"lab, 'east'\"\n2,500,3.5,yard\n"
 
 
-def save_pairs(folder, names):
-    for seed, name in enumerate(names):
+def save_pairs(folder, names, first_seed=0):
+    for seed, name in enumerate(names, first_seed):
         for side, view in zip(("left", "right"), shifted_pair(seed=seed), strict=True):
             save(folder / f"{side}/{name}.png", view)
     return folder
@@ -26,3 +27,16 @@ def files_of(folder, name):
 
 def query(index, files, *options):
     return succeed_json("retrieve", "query", *files, "--index", index, *CPU, *options)["matches"]
+
+
+def update(index, *arguments):
+    """Run `retrieve index`, and return the counts that are not zero."""
+    report = succeed_json("retrieve", "index", *arguments, "-o", index, "--model", TINY_MODEL, *CPU)
+    return {key: count for key, count in report.items() if isinstance(count, int) and count}
+
+
+def stored(index):
+    """Return every entry as a match, by its folder's name and its own, such as `monday/0`."""
+    with PlaceIndex(index, backend="onnxruntime") as places:
+        matches = places.query(*shifted_pair(), k=1000)
+    return {"/".join(m.left.removesuffix(".png").split("/")[-3::2]): m for m in matches}

@@ -92,7 +92,9 @@ def test_the_default_model_finds_each_partner_first_untrained(
         for name, pair in files.items():
             places.add(*pair, name=name)
         for name, partner in [*partners, *(each[::-1] for each in partners)]:
-            assert [each.left for each in places.query(*files[name], k=2)] == [name, partner]
+            found = [(each.left, each.same_place) for each in places.query(*files[name], k=3)]
+            assert found[:2] == [(name, True), (partner, True)]
+            assert not found[2][1]
     # The name stands for the index's own copy, whatever a later release would make of it.
     monkeypatch.delattr("edgestereo.models.loading.pretrained_model")
     with PlaceIndex(tmp_path, places.card.name, backend="onnxruntime") as places:

@@ -23,7 +23,12 @@ def test_a_large_index_shortlists_and_then_ranks_exactly(tmp_path, monkeypatch):
         found = stored.nearest(vectors[query_row], 10)
         assert [int(entry.left) for _, entry in found] == exact.argsort()[:10].tolist()
         assert [distance for distance, _ in found] == pytest.approx(np.sort(exact)[:10], abs=1e-4)
-    assert {entry.timestamp_s for _, entry in stored.nearest(vectors[0], 5, (-1, 2197))} == {
+    stored.put({Entry("moved", "", "", None): vectors[5]}, replaced=["5"])
+    assert (len(stored), stored.get_one("5")) == (2200, None)
+    assert stored.vector("moved").tolist() == vectors[5].tolist()
+    assert {entry.timestamp_s for _, entry in stored.nearest(vectors[0], 5, (-1, 2197), ["7"])} == {
+        None,
+        7,
         2198,
         2199,
     }
