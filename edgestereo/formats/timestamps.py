@@ -1,8 +1,12 @@
 """Capture times that are written in file names."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime
+from itertools import pairwise
+from statistics import median
 
+_MIN_FRAME_PERIOD_S = 0.002
 # Words and a frame counter may come before the time. After it, only a camera's one-digit number
 # may: a longer one is a frame counter, and the time is then the start of the whole recording.
 _BEFORE, _AFTER = r"(?:.*[\W_])??[a-z]*", r"(?:[\W_]\D*\d?\D*)?"
@@ -43,6 +47,12 @@ def timestamp_ns_from_name(name: str) -> int | None:
             return None
         return _to_ns(int(moment.timestamp()), fraction)
     return None
+
+
+def too_dense_for_frames(times_s: Sequence[float]) -> bool:
+    """Return whether these times imply over 500 frames a second, and so are not a camera's."""
+    gaps_s = [later - earlier for earlier, later in pairwise(sorted(times_s))]
+    return bool(gaps_s) and median(gaps_s) < _MIN_FRAME_PERIOD_S
 
 
 def _to_ns(seconds: int, decimals: str) -> int:

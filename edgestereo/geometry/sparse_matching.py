@@ -41,7 +41,7 @@ def match_patches(
     margin_x, margin_y = reach_x_px + _RADIUS_PX, reach_y_px + _RADIUS_PX
     padded = cv2.copyMakeBorder(right, margin_y, margin_y, margin_x, margin_x, cv2.BORDER_REPLICATE)
     strips = sliding_window_view(padded, (2 * margin_y + 1, 2 * margin_x + 1))[y, x]
-    scores = _correlations(_standardised(patches.astype(np.float32)), strips)
+    scores = _correlations(_standardised(patches), strips)
     row, column = np.unravel_index(scores.reshape(len(scores), -1).argmax(1), scores.shape[1:])
     best = scores[np.arange(len(scores)), row, column]
     around = np.arange(-_PEAK_RADIUS_PX, _PEAK_RADIUS_PX + 1)
@@ -77,7 +77,7 @@ def refine_shifts(left: Array, right: Array, points_px: Array, shifts_px: Array)
             2, 1, -1
         )
         pixels = cv2.remap(view, x_px, y_px, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-        return _standardised(pixels.reshape(-1, *_REFINING_GRID_PX.shape[1:]).astype(np.float32))
+        return _standardised(pixels.reshape(-1, *_REFINING_GRID_PX.shape[1:]))
 
     wanted = patches(left, points_px)
     gradients = _gradients(wanted)
@@ -89,8 +89,12 @@ def refine_shifts(left: Array, right: Array, points_px: Array, shifts_px: Array)
 
 
 def _standardised(patches: Array) -> Array:
-    patches = patches - patches.mean((1, 2), keepdims=True)
-    return np.asarray(patches / np.sqrt(np.square(patches).mean((1, 2), keepdims=True) + 1e-3))
+    """Return float32 patches of mean 0 and variance 1. Products are faster than `mean` here."""
+    flat = patches.reshape(len(patches), -1).astype(np.float32)
+    average = np.full((flat.shape[1], 1), 1 / flat.shape[1], np.float32)
+    flat -= flat @ average
+    flat /= np.sqrt(np.square(flat) @ average + 1e-3)
+    return flat.reshape(patches.shape)
 
 
 def _gradients(patches: Array) -> Array:
@@ -130,13 +134,17 @@ def _candidates(size: Size, cells: tuple[int, int]) -> tuple[Array, Array]:
 def _correlations(patches: Array, strips: Array) -> Array:
     """Correlate each standardised patch with each place in its strip: (N, rows, columns)."""
     count, height, width = strips.shape
-    stacked, window = strips.reshape(-1, width).astype(np.float32), (_SIDE_PX, _SIDE_PX)
-    variance = cv2.sqrBoxFilter(stacked, -1, window) - np.square(cv2.blur(stacked, window))
-    inside = np.s_[:, _RADIUS_PX:-_RADIUS_PX, _RADIUS_PX:-_RADIUS_PX]
+    stacked, places = strips.reshape(-1, width), width - _SIDE_PX + 1
     # One matrix product sums over a patch's rows. Its columns are then shifted and added.
-    rows = sliding_window_view(stacked.reshape(count, height, width), _SIDE_PX, axis=1)
+    rows = sliding_window_view(strips.astype(np.float32), _SIDE_PX, axis=1)
     by_column = patches.transpose(0, 2, 1)[:, None] @ rows.transpose(0, 1, 3, 2)
-    places = width - _SIDE_PX + 1
-    sums = sum(by_column[:, :, column, column : column + places] for column in range(_SIDE_PX))
-    deviation = np.sqrt(variance.reshape(strips.shape)[inside] + 0.5)
-    return np.asarray(sums / (deviation * _SIDE_PX**2))
+    sums: Array = by_column[:, :, 0, :places].copy()
+    for column in range(1, _SIDE_PX):
+        sums += by_column[:, :, column, column : column + places]
+    window, inside = (_SIDE_PX, _SIDE_PX), np.s_[:, _RADIUS_PX:-_RADIUS_PX, _RADIUS_PX:-_RADIUS_PX]
+    mean, mean_square = (
+        box(stacked, cv2.CV_32F, window).reshape(count, height, width)[inside]
+        for box in (cv2.boxFilter, cv2.sqrBoxFilter)
+    )
+    sums /= np.sqrt(mean_square - np.square(mean) + 0.5) * _SIDE_PX**2
+    return sums

@@ -50,15 +50,16 @@ def fit_drift(columns_px: Array, offsets_px: Array, size: Size) -> tuple[Drift, 
         columns_px: (N,) x of each match in the right view.
         offsets_px: (N,) how much lower it is there than in the left view.
     """
-    across = columns_px / (size.width / 2) - 1
-    levelled_px = offsets_px - _ROLL_OFFSETS_PX[:, None] * across
-    errors_px = np.abs(levelled_px - np.median(levelled_px, axis=1, keepdims=True))
-    inliers = errors_px[np.minimum(errors_px, _INLIER_PX).sum(1).argmin()] < _INLIER_PX
     offset_px = float(np.median(offsets_px))
     agreeing = int(np.sum(np.abs(offsets_px - offset_px) < _INLIER_PX))
-    if inliers.sum() >= max(_MIN_ROLL_POINTS, _ROLL_ADVANTAGE * agreeing):
-        roll_px, offset_px = np.polyfit(across[inliers], offsets_px[inliers], 1).tolist()
-        return Drift(offset_px, roll_px / (size.width / 2)), int(inliers.sum())
+    if len(offsets_px) >= (needed := max(_MIN_ROLL_POINTS, _ROLL_ADVANTAGE * agreeing)):
+        across = columns_px / (size.width / 2) - 1
+        unrolled_px = offsets_px - _ROLL_OFFSETS_PX[:, None] * across
+        errors_px = np.abs(unrolled_px - np.median(unrolled_px, axis=1, keepdims=True))
+        inliers = errors_px[np.minimum(errors_px, _INLIER_PX).sum(1).argmin()] < _INLIER_PX
+        if inliers.sum() >= needed:
+            roll_px, offset_px = np.polyfit(across[inliers], offsets_px[inliers], 1).tolist()
+            return Drift(offset_px, roll_px / (size.width / 2)), int(inliers.sum())
     return Drift(offset_px), agreeing
 
 

@@ -7,17 +7,15 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-import numpy as np
 import PIL.Image
 
 from edgestereo.errors import InputError
 from edgestereo.formats.pairs import PairFiles
 from edgestereo.formats.recording import TIMESTAMPS_NAME, read_timestamps
-from edgestereo.formats.timestamps import timestamp_ns_from_name
+from edgestereo.formats.timestamps import timestamp_ns_from_name, too_dense_for_frames
 
 # The year 2286. A greater number is in a smaller unit than seconds.
 MAX_TIMESTAMP_S = 10**10
-_MIN_FRAME_PERIOD_S = 0.002
 # DateTimeOriginal, SubSecTimeOriginal and OffsetTimeOriginal. DateTime is that of the last edit.
 _EXIF_IFD, _EXIF_TAGS = 0x8769, (0x9003, 0x9291, 0x9011)
 
@@ -31,11 +29,6 @@ def check_timestamp(timestamp_s: float) -> float:
             "milliseconds, microseconds or nanoseconds."
         )
     return float(timestamp_s)
-
-
-def too_dense_for_frames(times_s: Sequence[float]) -> bool:
-    """Whether these times imply over 500 frames a second, and so are not a camera's."""
-    return len(times_s) > 1 and bool(np.median(np.diff(sorted(times_s))) < _MIN_FRAME_PERIOD_S)
 
 
 def names_hold_times(pairs: Sequence[PairFiles]) -> bool:

@@ -9,7 +9,8 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from edgestereo.retrieval.capture_times import MAX_TIMESTAMP_S, too_dense_for_frames
+from edgestereo.formats.timestamps import too_dense_for_frames
+from edgestereo.retrieval.capture_times import MAX_TIMESTAMP_S
 from edgestereo.retrieval.entries import Entry
 from edgestereo.retrieval.store import Store
 

@@ -9,7 +9,7 @@ from edgestereo.formats.arrays import size_of
 from edgestereo.formats.images import IMAGE_SUFFIXES
 from edgestereo.formats.pairs import PairFiles, find_pairs
 from edgestereo.formats.recording import read_timestamps
-from edgestereo.formats.timestamps import timestamp_ns_from_name
+from edgestereo.formats.timestamps import timestamp_ns_from_name, too_dense_for_frames
 from edgestereo.runtime.sources.base import SourceOptions, StereoFrame
 from edgestereo.runtime.sources.stored import StoredSource
 
@@ -53,5 +53,7 @@ class ImageSource(StoredSource):
 
 def _timestamps_ns(folder: Path, pairs: list[PairFiles]) -> dict[str, int]:
     """Return the capture times that a recording lists, or that the pairs' names hold."""
-    in_names = {pair.name: timestamp_ns_from_name(pair.name) for pair in pairs}
-    return {name: each for name, each in in_names.items() if each} | read_timestamps(folder)
+    named = {pair.name: each for pair in pairs if (each := timestamp_ns_from_name(pair.name))}
+    # In `20240501_123045_007`, the last number may count frames and not milliseconds.
+    counters = too_dense_for_frames([each / 1e9 for each in named.values()])
+    return ({} if counters else named) | read_timestamps(folder)
