@@ -1,9 +1,12 @@
 """Helpers for ONNX graphs: checking, simplifying, fixing the size, and running unoptimised."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Mapping
 
+import numpy as np
 import onnx
+from onnx import numpy_helper
 
 from edgestereo.errors import ModelError
 from edgestereo.export.onnx_runtime import import_onnxruntime, session_options
@@ -84,3 +87,61 @@ def replace_nodes(graph: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> None:
             del body.initializer[index]
     del body.node[:], body.value_info[:]
     body.node.extend(nodes)
+
+
+def plain_for_tensorrt(graph: onnx.ModelProto) -> onnx.ModelProto:
+    """Return a copy with the same results, without two patterns that TensorRT 10.3 may refuse.
+
+    Only a Cast may read uint8, so a shape is taken after it. A Split after a convolution has
+    failed to build on Orin, so each part gets a convolution of its own.
+    """
+    graph = copy.deepcopy(graph)
+    inputs, nodes = {each.name for each in graph.graph.input}, list(graph.graph.node)
+    casts = {n.input[0]: n for n in nodes if n.op_type == "Cast" and n.input[0] in inputs}
+    for node in nodes:
+        if node.op_type == "Shape" and node.input[0] in casts:
+            node.input[0] = casts[node.input[0]].output[0]
+    nodes.sort(key=lambda node: not any(node is cast for cast in casts.values()))
+    replace_nodes(graph, _without_conv_splits(graph, nodes))
+    return graph
+
+
+def _without_conv_splits(
+    graph: onnx.ModelProto, nodes: list[onnx.NodeProto]
+) -> list[onnx.NodeProto]:
+    weights = {each.name: each for each in graph.graph.initializer}
+    makers = {name: node for node in nodes for name in node.output}
+    readers = Counter(name for node in nodes for name in node.input)
+    replaced: dict[str, list[onnx.NodeProto]] = {}
+    for split in (node for node in nodes if node.op_type == "Split"):
+        cast = maker if (maker := makers.get(split.input[0])) and maker.op_type == "Cast" else None
+        conv = makers.get((cast or split).input[0])
+        if not (
+            conv
+            and conv.op_type == "Conv"
+            and (_attribute(conv, "group", 1), _attribute(split, "axis", 0)) == (1, 1)
+            and len(split.input) == 2
+            and all(name in weights for name in (*conv.input[1:], split.input[1]))
+            and readers[conv.output[0]] == readers[split.input[0]] == 1
+        ):
+            continue
+        ends = np.cumsum(numpy_helper.to_array(weights[split.input[1]]))[:-1]
+        parts = [np.split(numpy_helper.to_array(weights[name]), ends) for name in conv.input[1:]]
+        replaced |= {conv.output[0]: [], split.input[0]: [], split.output[0]: []}
+        for output, *values in zip(split.output, *parts, strict=True):
+            names = [f"{output}:weight", f"{output}:bias"][: len(values)]
+            graph.graph.initializer.extend(map(numpy_helper.from_array, values, names))
+            part = copy.deepcopy(conv)
+            part.name, part.input[1:] = f"{output}:Conv", names
+            part.output[0] = part.name if cast else output
+            replaced[split.output[0]].append(part)
+            if cast:
+                kind = _attribute(cast, "to", 0)
+                replaced[split.output[0]].append(
+                    onnx.helper.make_node("Cast", [part.name], [output], f"{output}:Cast", to=kind)
+                )
+    return [each for node in nodes for each in replaced.get(node.output[0], [node])]
+
+
+def _attribute(node: onnx.NodeProto, name: str, default: int) -> int:
+    return next((int(each.i) for each in node.attribute if each.name == name), default)

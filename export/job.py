@@ -24,7 +24,7 @@ from edgestereo.formats.images import read_views
 from edgestereo.formats.maps import read_disparity
 from edgestereo.formats.pixels import to_rgb_pair
 from edgestereo.models.base import CHECKPOINT_SUFFIX, ENGINE_SUFFIXES, Model
-from edgestereo.models.card import ModelCard
+from edgestereo.models.card import GraphPrecision, ModelCard
 from edgestereo.models.engine_card import SizeRange, card_path, write_engine
 from edgestereo.models.onnx_file import encode_onnx
 from edgestereo.network.spec import BandSpec
@@ -84,7 +84,7 @@ def export_model(
         InputError: The options do not suit the format.
         ModelError: The result differs from its source or from `expected`. Nothing is written.
     """
-    _check_output(model, path, options)
+    check_output(model, path, options)
     suffix, size, expected_parity = path.suffix.lower(), options.size or model.card.size, None
     engine = _plan_engine(model, options) if suffix in ENGINE_SUFFIXES else None
     target = engine and host.find_target()
@@ -107,7 +107,7 @@ def export_model(
     return Exported([path], card, parity, expected_parity)
 
 
-def _check_output(model: Model, path: Path, options: ExportOptions) -> None:
+def check_output(model: Model, path: Path, options: ExportOptions) -> None:
     suffix = path.suffix.lower()
     if suffix not in (".onnx", CHECKPOINT_SUFFIX, *ENGINE_SUFFIXES):
         raise InputError(f"{path} has an unknown suffix. Use .onnx, .engine or .safetensors.")
@@ -122,6 +122,11 @@ def _check_output(model: Model, path: Path, options: ExportOptions) -> None:
     check_writable(path)
 
 
+def engine_precision(model: Model, options: ExportOptions) -> GraphPrecision:
+    own = model.card.precision
+    return options.precision or ("fp16" if own == "fp32" else own)
+
+
 def _plan_engine(model: Model, options: ExportOptions) -> tuple[ExportOptions, SizeRange]:
     """Return the options for an engine's graph, and the sizes that the engine takes."""
     if (usual := options.size or model.card.size) is None:
@@ -131,8 +136,7 @@ def _plan_engine(model: Model, options: ExportOptions) -> tuple[ExportOptions, S
         raise InputError(f"The size {usual} is outside the range {sizes}. Widen the range.")
     for size in (smallest, largest):
         check_size_fits(model, size)
-    own = model.card.precision
-    precision = options.precision or ("fp16" if own == "fp32" else own)
+    precision = engine_precision(model, options)
     return replace(options, precision=precision, size=usual if smallest == largest else None), sizes
 
 

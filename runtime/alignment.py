@@ -1,12 +1,13 @@
 """Deciding from checks of the views whether a pair has a problem, and what drift to correct."""
 
 from collections import deque
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from edgestereo.formats.arrays import Image, size_of
-from edgestereo.geometry.alignment import check_views
+from edgestereo.geometry.alignment import Pyramid, check_views, pyramid
 from edgestereo.geometry.vertical_alignment import NO_DRIFT, Drift
 
 # In the network's pixels. A rig that has moved further has also turned sideways by an unknown
@@ -23,6 +24,8 @@ _NOT_CORRECTED = (
 )
 _CHECK_EVERY_FRAMES, _CHECKS_TO_AGREE, _AGREEMENT_PX = 10, 3, 0.5
 
+Views = Sequence[Image | Pyramid]
+
 
 class Alignment(NamedTuple):
     problem: str | None = None
@@ -30,10 +33,11 @@ class Alignment(NamedTuple):
 
 
 def check_alignment(
-    views: tuple[Image, Image], *, correct: bool, corrected: Drift = NO_DRIFT
+    views: Views, *, correct: bool, corrected: Drift = NO_DRIFT
 ) -> Alignment | None:
     """Check one pair, from which `corrected` is removed already. None if it shows too little."""
-    (problem, residual), size = check_views(*views), size_of(views[0])
+    left, right = map(pyramid, views)
+    (problem, residual), size = check_views(left, right), size_of(left.grey)
     if problem or residual is None:
         return Alignment(problem) if problem else None
     drift = corrected.plus(residual)
@@ -57,12 +61,12 @@ class AlignmentTracker:
         self._correct, self._settled, self._frames_to_wait = correct, False, 0
         self._dissent: deque[Alignment] = deque(maxlen=_CHECKS_TO_AGREE)
 
-    def check_if_due(self, views: tuple[Image, Image]) -> None:
+    def check_if_due(self, views: Callable[[], Views]) -> None:
         self._frames_to_wait -= 1
         if self._dissent or self._frames_to_wait < 0:
-            self.check(views)
+            self.check(views())
 
-    def check(self, views: tuple[Image, Image], *, confirmed: bool = False) -> None:
+    def check(self, views: Views, *, confirmed: bool = False) -> None:
         """Check views that have the current correction. `confirmed` is a second sign of change."""
         found = check_alignment(views, correct=self._correct, corrected=self.alignment.drift)
         self._frames_to_wait = _CHECK_EVERY_FRAMES - 1
@@ -73,7 +77,7 @@ class AlignmentTracker:
         else:
             self._dissent.append(found)
             drifts = np.array([each.drift for each in self._dissent])
-            spread = Drift(*np.ptp(drifts, axis=0)).largest_px(size_of(views[0]))
+            spread = Drift(*np.ptp(drifts, axis=0)).largest_px(size_of(pyramid(views[0]).grey))
             if len(drifts) == _CHECKS_TO_AGREE and all(
                 bool(each.problem) == bool(found.problem) for each in self._dissent
             ):

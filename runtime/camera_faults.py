@@ -1,6 +1,7 @@
 """Noticing, from one frame to the next, a camera that is black, frozen or out of step."""
 
 import math
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -8,12 +9,17 @@ import numpy as np
 from edgestereo.formats.arrays import Array, Image
 
 _SIDES = ("left", "right")
-_SAMPLE_STEP = 7
+SAMPLE_STEP = 7
 # A few hot pixels or a burnt-in clock are neither a picture nor a change.
 _BLACK_LEVEL, _MIN_LIT_SHARE, _MIN_CHANGED_SHARE = 12, 0.01, 0.05
 # A change by this many grey levels is motion. A smaller one may be the sensor's noise.
 _MOTION_LEVELS, _NOISY_FRAMES = 16, 10
 _MIN_SKEW_MS, _MAX_SKEW_SHIFT_PX, _MIN_SHIFT_RESPONSE = 1, 1.0, 0.3
+
+
+def sample_views(views: Sequence[Image]) -> list[Image]:
+    """Return all that `CameraFaults` reads of the views."""
+    return [each[::SAMPLE_STEP, ::SAMPLE_STEP] for each in views]
 
 
 class CameraFaults:
@@ -28,14 +34,16 @@ class CameraFaults:
 
     def find(self, views: tuple[Image, Image], timestamp_ns: int, skew_ms: float = 0) -> list[str]:
         """Return the problems of this frame. `skew_ms` is the time between its two views."""
-        samples = [np.ascontiguousarray(each[::_SAMPLE_STEP, ::_SAMPLE_STEP, 1]) for each in views]
+        return self.find_in_samples(sample_views(views), timestamp_ns, skew_ms)
+
+    def find_in_samples(self, views: list[Image], timestamp_ns: int, skew_ms: float) -> list[str]:
+        """Like `find`, given `sample_views` of the views."""
+        samples = [each[..., 1].copy() for each in views]
         before, self._samples = self._samples, samples
         elapsed_ns, self._timestamp_ns = timestamp_ns - self._timestamp_ns, timestamp_ns
         for name, view in zip(_SIDES, views, strict=True):
-            if (
-                np.mean(view[:: 2 * _SAMPLE_STEP, :: 2 * _SAMPLE_STEP] > _BLACK_LEVEL)
-                < _MIN_LIT_SHARE
-            ):
+            lit = [view[::2, ::2, channel] > _BLACK_LEVEL for channel in range(view.shape[2])]
+            if sum(map(np.count_nonzero, lit)) < _MIN_LIT_SHARE * len(lit) * lit[0].size:
                 return [f"The {name} view is black. Check its lens cap and exposure."]
         if not before or before[0].shape != samples[0].shape:
             self._other_at_stop = [None, None]
@@ -74,4 +82,4 @@ class CameraFaults:
 def _shift_px(before: Array, after: Array) -> float:
     """Return how far the whole view moved between two samples, or 0 if that cannot be told."""
     shift, response = cv2.phaseCorrelate(before.astype(np.float32), after.astype(np.float32))
-    return math.hypot(*shift) * _SAMPLE_STEP if response > _MIN_SHIFT_RESPONSE else 0.0
+    return math.hypot(*shift) * SAMPLE_STEP if response > _MIN_SHIFT_RESPONSE else 0.0

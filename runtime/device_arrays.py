@@ -34,16 +34,19 @@ class DeviceArray:
 
 
 def device_view(given: Any, side: str) -> DeviceArray:
-    """Check a user's (H, W, 3) uint8 GPU array, and return it as a batch of one."""
+    """Check a user's grey or RGB uint8 GPU array, and return it as (1, H, W, channels)."""
     interface = getattr(given, "__cuda_array_interface__", None)
     if interface is None:
         raise InputError(
             f"The {side} view has no __cuda_array_interface__. For host arrays, call `estimate`."
         )
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
-    if dtype != np.uint8 or len(shape) != 3 or shape[2] != 3:
-        raise InputError(f"The {side} view is {dtype} {shape}. Give uint8 RGB, (height, width, 3).")
-    if tuple(interface.get("strides") or ()) not in [(), (3 * shape[1], 3, 1)]:
+    if dtype != np.uint8 or len(shape) < 2 or shape[2:] not in [(), (1,), (3,)]:
+        raise InputError(
+            f"The {side} view is {dtype} {shape}. Give uint8 RGB, (height, width, 3), or grey."
+        )
+    rank, shape = len(shape), (*shape, 1)[:3]
+    if tuple(interface.get("strides") or ()) not in [(), (shape[1] * shape[2], shape[2], 1)[:rank]]:
         raise InputError(
             f"The {side} view has gaps between its pixels or rows. Make it contiguous."
         )

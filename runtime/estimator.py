@@ -16,13 +16,14 @@ from edgestereo.models.bundled import DEFAULT_MODEL
 from edgestereo.models.card import ModelCard
 from edgestereo.models.loading import load_model
 from edgestereo.runtime.checks import positive
-from edgestereo.runtime.device_arrays import device_view, shared_stream
+from edgestereo.runtime.device_arrays import DeviceArray, device_view, shared_stream
+from edgestereo.runtime.device_pipeline import DevicePipeline, DeviceProcessor
 from edgestereo.runtime.pipeline import DepthStream
 from edgestereo.runtime.preprocess import Preprocessor
 from edgestereo.runtime.result import DepthResult, DeviceResult
 from edgestereo.runtime.session import Session
 from edgestereo.runtime.sources.base import Source, SourceOptions, StereoFrame
-from edgestereo.runtime.validity import PairProcessor, SequenceProcessor
+from edgestereo.runtime.validity import PairProcessor, Processor, SequenceProcessor
 
 
 class DepthEstimator:
@@ -84,8 +85,15 @@ class DepthEstimator:
         self.session = Session(
             self._model, backend, precision, compiled=compiled, progress=progress
         )
-        self._pairs = PairProcessor(self._preprocess, self.session)
+        self._device = DevicePipeline(self._preprocess, self.session)
+        self._pairs = self.processor(PairProcessor)
         self._streams: weakref.WeakSet[DepthStream] = weakref.WeakSet()
+
+    def processor(self, kind: type[PairProcessor]) -> Processor:
+        """Return a new processor of this kind, on the GPU where the back end has one."""
+        if self.session.backend.has_device:
+            return DeviceProcessor(kind, self._preprocess, self.session, self._device)
+        return kind(self._preprocess, self.session)
 
     @property
     def card(self) -> ModelCard:
@@ -116,7 +124,8 @@ class DepthEstimator:
 
     def check_alignment(self, left: Array, right: Array, *, rectified: bool = False) -> str | None:
         """Return the problem that `estimate` would report, or None. The network does not run."""
-        return " ".join(self._pairs.prepare(self._frame(left, right, rectified)).problems) or None
+        on_host = PairProcessor(self._preprocess, self.session)
+        return " ".join(on_host.prepare(self._frame(left, right, rectified)).problems) or None
 
     def _frame(self, left: Array, right: Array, rectified: bool) -> StereoFrame:
         rig = self._rig.for_rectified_input() if self._rig and rectified else self._rig
@@ -161,36 +170,63 @@ class DepthEstimator:
     def open_stream(self, source: Source) -> DepthStream:
         """Start the pipeline on an open source. Closing the stream closes the source."""
         kind = SequenceProcessor if source.is_sequence else PairProcessor
-        self._streams.add(stream := DepthStream(source, kind(self._preprocess, self.session)))
+        self._streams.add(stream := DepthStream(source, self.processor(kind)))
         return stream
 
-    def estimate_on_device(self, left: Any, right: Any, stream: Any = None) -> DeviceResult:
-        """Queue an estimate for rectified views that are on the GPU, with no copy to the host.
+    def estimate_on_device(
+        self, left: Any, right: Any, stream: Any = None, *, rectified: bool | None = None
+    ) -> DeviceResult:
+        """Queue an estimate for views that are on the GPU, with no copy to the host.
 
-        Views are contiguous (H, W, 3) uint8 RGB with `__cuda_array_interface__`, and are not
-        resized or checked. `stream` is a handle, or a stream of pycuda, CuPy or PyTorch. Keep the
-        views unchanged, and leave the result unread, until the stream has done the work.
+        The views are not checked for problems. Keep them unchanged, and leave the result unread,
+        until the stream has done the work.
+
+        Args:
+            left, right: Contiguous (H, W, 3) RGB or (H, W) grey uint8 arrays, with
+                `__cuda_array_interface__`.
+            stream: A handle, or a stream of pycuda, CuPy or PyTorch.
+            rectified: For a rig of raw cameras: False rectifies the views, and True says that they
+                are. With neither, they are matched as they come, and give no depth.
         """
-        views = {"left": device_view(left, "left"), "right": device_view(right, "right")}
-        frame, other = (Size(view.shape[2], view.shape[1]) for view in views.values())
-        if frame != other:
-            raise InputError(f"The views are {frame} and {other}. Give two of one size.")
-        check_size_fits(self._model, check_size(frame, "The left view"))
-        letterbox = self._preprocess.letterbox(frame, self._rig and self._rig.for_frame(frame))
-        if letterbox.resized != frame:
+        views = [device_view(left, "left"), device_view(right, "right")]
+        frame, other = (Size(view.shape[2], view.shape[1]) for view in views)
+        if views[0].shape != views[1].shape:
             raise InputError(
-                f"Views on the device are not resized. Shrink them from {frame} to "
-                f"{letterbox.resized}, or give size={tuple(frame)} and accept a shorter range."
+                f"The views are {frame} and {other}, with {views[0].shape[3]} and "
+                f"{views[1].shape[3]} channels. Give two of one size and kind."
             )
-        handle = shared_stream(stream, list(views.values()))
-        outputs = self.session.run_on_device(views, handle)
+        rig = self._rig.for_rectified_input() if self._rig and rectified else self._rig
+        rig = rig and rig.for_frame(check_size(frame, "The left view"))
+        handle = shared_stream(stream, views)
+        if not self.session.backend.has_device:
+            return self._run_network_on_device(views, rig, handle, raw=rectified is False)
+        if rig and rig.is_raw and rectified is None:
+            result = self._device.estimate(views, rig.rectified(), handle)
+            return DeviceResult(result.disparity_px, result.confidence, result.too_near)
+        return self._device.estimate(views, rig, handle)
+
+    def _run_network_on_device(
+        self, views: list[DeviceArray], rig: Rig | None, stream: int, *, raw: bool
+    ) -> DeviceResult:
+        """Run the network alone, on a back end that has no graphs for the steps around it."""
+        _, height, width, channels = views[0].shape
+        check_size_fits(self._model, frame := Size(width, height))
+        resized = self._preprocess.letterbox(frame, rig).resized
+        if resized != frame or channels != 3 or (raw and rig and rig.is_raw):
+            raise InputError(
+                f"On {self.backend}, views on the device are not resized or rectified. Give "
+                f"rectified RGB views of {resized}, or choose tensorrt or onnxruntime-cuda."
+            )
+        outputs = self.session.run_on_device({"left": views[0], "right": views[1]}, stream)
         maps = {name: replace(each, shape=each.shape[1:]) for name, each in outputs.items()}
         return DeviceResult(maps["disparity"], maps.get("confidence"), maps.get("too_near"))
 
     def close(self) -> None:
         for stream in list(self._streams):
             stream.close()
-        self.session.close()
+        with self._device.lock:
+            self._device.close()
+            self.session.close()
 
     def __enter__(self) -> "DepthEstimator":
         return self

@@ -11,8 +11,8 @@ from edgestereo.models.engine_card import SizeRange
 from edgestereo.network.padding import padded_size, padding_px
 
 DEFAULT_MAX_WIDTH_PX = 1280
-_EDGE_STEP_PX = 0.25
-_TOO_NEAR_ABOVE = 0.5
+EDGE_STEP_PX = 0.25
+TOO_NEAR_ABOVE = 0.5
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class Letterbox:
     def frame_px_per_network_px(self) -> float:
         return self.frame.width / self.resized.width
 
-    def _margins_px(self, axis: int) -> tuple[int, int]:
+    def margins_px(self, axis: int) -> tuple[int, int]:
+        """Return the padding before and after the columns (axis 0) or the rows (axis 1)."""
         # The same split as in the graph, so that padding here changes no result.
         spare_px = self.padded[axis] - self.resized[axis]
         before_px = min(padding_px(self.resized[axis])[0], spare_px // 2)
@@ -40,12 +41,12 @@ class Letterbox:
 
     def to_network(self, view: Image) -> Image:
         """(H, W, 3) -> (1, canvas H, canvas W, 3)."""
-        margins_px = (*self._margins_px(1), *self._margins_px(0))
+        margins_px = (*self.margins_px(1), *self.margins_px(0))
         return cv2.copyMakeBorder(self.shrunk(view), *margins_px, cv2.BORDER_REPLICATE)[None]
 
     def cropped(self, output: FloatMap) -> FloatMap:
         """Return a network output without its padding. The methods below take such a map."""
-        x, y = self._margins_px(0)[0], self._margins_px(1)[0]
+        x, y = self.margins_px(0)[0], self.margins_px(1)[0]
         return output[0, y : y + self.resized.height, x : x + self.resized.width]
 
     def disparity_px(self, output: FloatMap) -> FloatMap:
@@ -57,7 +58,7 @@ class Letterbox:
         disparity_px: FloatMap = cv2.resize(small_px, self.frame, interpolation=cv2.INTER_LINEAR)
         nearest_px = cv2.resize(small_px, self.frame, interpolation=cv2.INTER_NEAREST_EXACT)
         # Across an edge, interpolation would put points in the air between two surfaces.
-        at_edge = cv2.absdiff(disparity_px, nearest_px) > _EDGE_STEP_PX
+        at_edge = cv2.absdiff(disparity_px, nearest_px) > EDGE_STEP_PX
         np.copyto(disparity_px, nearest_px, where=at_edge)
         disparity_px *= np.float32(self.frame_px_per_network_px)
         return disparity_px
@@ -69,7 +70,7 @@ class Letterbox:
         """Threshold the network's too-near probability. With none, nothing is marked."""
         if output is None:
             return np.zeros(self.frame[::-1], bool)
-        small = (output > _TOO_NEAR_ABOVE).view(np.uint8)
+        small = (output > TOO_NEAR_ABOVE).view(np.uint8)
         return cv2.resize(small, self.frame, interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
 
 

@@ -9,14 +9,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 
 from edgestereo.runtime.health import Health, StreamStatus
-from edgestereo.runtime.preprocess import Preprocessed
 from edgestereo.runtime.queues import POLL_S, LatestValueQueue
 from edgestereo.runtime.result import DepthFrame
 from edgestereo.runtime.sinks.base import Sink
 from edgestereo.runtime.sources.base import Source
-from edgestereo.runtime.validity import PairProcessor
+from edgestereo.runtime.validity import Processor
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +30,9 @@ class DepthStream:
     A live source gives the newest frame, and drops those that nobody took. A file gives them all.
     """
 
-    def __init__(self, source: Source, processor: PairProcessor) -> None:
+    def __init__(self, source: Source, processor: Processor) -> None:
         self._source, self._processor = source, processor
-        self._pending = LatestValueQueue[tuple[Preprocessed, float]](lossy=source.live)
+        self._pending = LatestValueQueue[tuple[Any, float]](lossy=source.live)
         self._results = LatestValueQueue[DepthFrame](lossy=source.live)
         self._health, self._closing = Health(source), threading.Event()
         self._network_free_at_s = 0.0
@@ -112,8 +112,7 @@ class DepthStream:
             durations_s.append(min(done_s - started_s, 10 * POLL_S))
             self._health.add_frame(frame.captured_s, result.problems)
             self._results.put(
-                DepthFrame(
-                    **vars(result),
+                result.as_frame(
                     timestamp_ns=frame.timestamp_ns,
                     latency_ms=1000 * (done_s - frame.captured_s),
                     processing_ms=1000 * (preprocessing_s + done_s - started_s),

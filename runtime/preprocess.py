@@ -1,17 +1,19 @@
 """From a stereo frame to the network's inputs: 8-bit RGB, rectified, resized and padded."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from edgestereo.errors import CalibrationError
-from edgestereo.formats.arrays import Array, Image, Mask, Size, size_of
-from edgestereo.formats.pixels import to_rgb_pair
-from edgestereo.geometry.rectification import rectifier
+from edgestereo.formats.arrays import Array, Image, Size, size_of
+from edgestereo.formats.pixels import to_8_bit_pair, to_rgb
+from edgestereo.geometry.rectification import Rectifier, rectifier
 from edgestereo.geometry.rig import Rig
 from edgestereo.geometry.vertical_alignment import NO_DRIFT, Drift, undo_drift
 from edgestereo.models.base import Model
 from edgestereo.runtime.letterbox import Letterbox, plan_letterbox
+from edgestereo.runtime.result import Deferred
 from edgestereo.runtime.sources.base import StereoFrame
 
 
@@ -21,11 +23,10 @@ class Preprocessed:
     letterbox: Letterbox
     views: tuple[Image, Image]  # rectified and resized, but not padded
     inputs: dict[str, Array]
-    left: Image  # rectified, at the frame's size, and not the caller's buffer
+    left: Image | Deferred  # rectified, at the frame's size, and not the caller's buffer
     rig: Rig | None  # of `left`
-    valid_mask: Mask | None  # False where the rectified left view lies outside the raw one
+    outside: Array | None  # flat indices of the pixels of `left` that the raw frame lacks
     drift: Drift  # what was corrected in the right view
-    problems: tuple[str, ...] = ()
 
     def without_drift(self, drift: Drift) -> "Preprocessed":
         """Correct the right view itself. For one pair, that is quicker than making new maps."""
@@ -60,23 +61,33 @@ class Preprocessor:
         return plan_letterbox(frame, size=self.size, sizes=self.model.sizes, max_scale=max_scale)
 
     def __call__(self, frame: StereoFrame, drift: Drift = NO_DRIFT) -> Preprocessed:
-        views = to_rgb_pair(frame.left, frame.right, frame.bit_depth)
+        # Grey views stay one channel for as long as they can, which is a third of the work.
+        views = to_8_bit_pair(frame.left, frame.right, frame.bit_depth)
         size = size_of(views[0])
         rig = frame.rig and frame.rig.for_frame(size)
-        letterbox, valid_mask = self.letterbox(size, rig), None
+        letterbox, outside = self.letterbox(size, rig), None
+        full_left: Image | Deferred
         if rig and rig.is_raw:
-            left = rectifier(rig, 0, letterbox.resized)(views[0])
+            left = to_rgb(rectifier(rig, 0, letterbox.resized, NO_DRIFT)(views[0]))
             right = rectifier(rig, 1, letterbox.resized, drift)(views[1])
-            full_size = rectifier(rig, 0, size)
-            full_left = left if letterbox.resized == size else full_size(views[0])
-            valid_mask = full_size.valid_mask
+            full_size = rectifier(rig, 0, size, NO_DRIFT)
+            full_left, outside = left, full_size.outside
+            if letterbox.resized != size:
+                full_left = Deferred(partial(_rectified, full_size, _own(views[0], frame.left)))
         else:
             left, right = map(letterbox.shrunk, views)
-            # A camera may write its next frame into the same buffer.
-            full_left = views[0].copy() if np.may_share_memory(views[0], frame.left) else views[0]
+            left, full_left = to_rgb(left), _own(to_rgb(views[0]), frame.left)
             right = undo_drift(right, drift) if any(drift) else right
+        right = to_rgb(right)
         inputs = {"left": letterbox.to_network(left), "right": letterbox.to_network(right)}
         rig = rig and rig.rectified()
-        return Preprocessed(
-            frame, letterbox, (left, right), inputs, full_left, rig, valid_mask, drift
-        )
+        return Preprocessed(frame, letterbox, (left, right), inputs, full_left, rig, outside, drift)
+
+
+def _own(view: Array, given: Array) -> Array:
+    """Copy a view that is in the caller's buffer, into which a camera may write its next frame."""
+    return view.copy() if np.may_share_memory(view, given) else view
+
+
+def _rectified(rectify: Rectifier, view: Array) -> Image:
+    return to_rgb(rectify(view))

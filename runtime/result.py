@@ -1,13 +1,15 @@
 """The result of an estimate, and the filter that decides which of its pixels have a distance."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from edgestereo.errors import CalibrationError, InputError
-from edgestereo.formats.arrays import Array, FloatMap, Image, Mask
+from edgestereo.formats.arrays import Array, FloatMap, Mask
 from edgestereo.geometry.depth import depth_from_disparity, points_from_depth
 from edgestereo.geometry.rig import Rig
 from edgestereo.runtime.device_arrays import DeviceArray
@@ -17,6 +19,34 @@ DEFAULT_MIN_CONFIDENCE = 0.5
 _MIN_TOTAL_DISPARITY_PX = 1.0
 # A network gives no negative disparity, so whatever lies beyond 0 px reads as about 0.
 _FAR_END_PX = 0.5
+
+
+class Deferred:
+    """An array that is made, or copied from the GPU, when it is first read."""
+
+    def __init__(self, make: Callable[[], Array]) -> None:
+        self.make = make
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.asarray, (self.make(),)
+
+
+class _ArrayField:
+    """A field that is given an array or a `Deferred`, and always reads as an array."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, result: object, owner: type | None = None) -> Array:
+        if result is None:
+            raise AttributeError(self._name)  # so the field has no default
+        value = vars(result)[self._name]
+        if isinstance(value, Deferred):
+            value = vars(result)[self._name] = value.make()
+        return value  # type: ignore[no-any-return]
+
+    def __set__(self, result: object, value: Array | Deferred) -> None:
+        vars(result)[self._name] = value
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +63,23 @@ class DepthResult:
         problems: Why this pair gives no distance, with the remedy. Empty if all is well.
     """
 
-    disparity_px: FloatMap
-    confidence: FloatMap
-    too_near: Mask
-    left: Image
+    disparity_px: _ArrayField = _ArrayField()
+    confidence: _ArrayField = _ArrayField()
+    too_near: _ArrayField = _ArrayField()
+    left: _ArrayField = _ArrayField()
     rig: Rig | None
     max_disparity_px: float | None
     problems: tuple[str, ...] = ()
+
+    def supply_depth(self, depth_m: Deferred) -> None:
+        """Give `depth_m` as the GPU made it. A copy from `dataclasses.replace` makes its own."""
+        vars(self)["_supplied_depth_m"] = depth_m
+
+    def as_frame(self, **details: Any) -> "DepthFrame":
+        """Add the fields of a stream's frame, and leave each deferred array unread."""
+        frame = DepthFrame(**{each.name: vars(self)[each.name] for each in fields(self)}, **details)
+        vars(frame).update(vars(self))
+        return frame
 
     @property
     def nearest_measurable_m(self) -> float | None:
@@ -61,7 +101,9 @@ class DepthResult:
     @cached_property
     def depth_m(self) -> FloatMap:
         """(H, W) float32 metres along the optical axis. NaN is unknown, too near or too far."""
-        return self.confident_depth_m()
+        if (supplied := vars(self).get("_supplied_depth_m")) is None:
+            return self.confident_depth_m()
+        return supplied.make() if isinstance(supplied, Deferred) else np.asarray(supplied)
 
     def confident_depth_m(self, min_confidence: float = DEFAULT_MIN_CONFIDENCE) -> FloatMap:
         """Return `depth_m` at another threshold. At 0, it is dense within the range.
@@ -104,6 +146,16 @@ class Regions(NamedTuple):
     too_far: Mask
 
 
+class DepthLimits(NamedTuple):
+    """A filter and a rig as numbers. A disparity from `far_px` to `near_px` has a depth."""
+
+    min_confidence: float
+    far_px: float
+    near_px: float
+    focal_baseline_px_m: float
+    doffs_px: float
+
+
 @dataclass(frozen=True)
 class DepthFilter:
     """Decides which pixels have a distance. Every output goes through it."""
@@ -122,25 +174,33 @@ class DepthFilter:
         if self.min_depth_m or self.max_depth_m:
             raise CalibrationError("A depth in metres needs a rig. Give --calib.")
 
-    def regions(self, result: DepthResult) -> Regions:
-        """Sort the pixels. What lies outside the filter's depths is too near or too far."""
-        rig, disparity_px, too_near = result.rig, result.disparity_px, result.too_near
-        if result.problems:
-            return Regions(np.zeros_like(too_near), too_near, np.zeros_like(too_near))
-        trusted = (result.confidence >= self.min_confidence) & ~too_near
-        far_px = max(_MIN_TOTAL_DISPARITY_PX - (rig.doffs_px if rig else 0), _FAR_END_PX)
+    def limits(self, rig: Rig | None) -> DepthLimits:
+        near_px, doffs_px = float(np.finfo(np.float32).max), rig.doffs_px if rig else 0
+        far_px = max(_MIN_TOTAL_DISPARITY_PX - doffs_px, _FAR_END_PX)
         if rig and self.max_depth_m:
             far_px = max(far_px, rig.disparity_px_at(self.max_depth_m))
         if rig and self.min_depth_m:
-            too_near = too_near | (trusted & (disparity_px > rig.disparity_px_at(self.min_depth_m)))
-        too_far = trusted & (disparity_px < far_px) & ~too_near
-        return Regions(trusted & ~(too_near | too_far), too_near, too_far)
+            near_px = rig.disparity_px_at(self.min_depth_m)
+        scale = rig.focal_px * rig.baseline_m if rig else math.nan
+        return DepthLimits(self.min_confidence, far_px, near_px, scale, doffs_px)
+
+    def regions(self, result: DepthResult) -> Regions:
+        """Sort the pixels. What lies outside the filter's depths is too near or too far."""
+        too_near = result.too_near
+        if result.problems:
+            return Regions(np.zeros_like(too_near), too_near, np.zeros_like(too_near))
+        limits, disparity_px = self.limits(result.rig), result.disparity_px
+        trusted = (result.confidence >= self.min_confidence) & ~too_near
+        if result.rig and self.min_depth_m:
+            too_near = too_near | (trusted & (disparity_px > limits.near_px))
+            trusted &= ~too_near
+        too_far = trusted & (disparity_px < limits.far_px)
+        return Regions(trusted ^ too_far, too_near, too_far)
 
     def depth_m(self, result: DepthResult, *, infinities: bool = False) -> FloatMap:
         """Return metres, or NaN. With `infinities`, too near is -Inf and too far is +Inf."""
-        depth_m = depth_from_disparity(result.disparity_px, _rig_of(result))
-        measured, too_near, too_far = self.regions(result)
-        depth_m[~measured] = np.nan
+        rig, (measured, too_near, too_far) = _rig_of(result), self.regions(result)
+        depth_m = depth_from_disparity(result.disparity_px, rig, measured)
         if infinities:
             depth_m[too_near], depth_m[too_far] = -np.inf, np.inf
         return depth_m
@@ -150,9 +210,20 @@ class DepthFilter:
 class DeviceResult:
     """(H, W) float32 maps in the estimator's own GPU memory, valid until its next call.
 
-    They are the network's raw output: at the horizon, disparity can be slightly negative.
+    On `torch-cuda` they are the network's raw outputs, and there is no depth.
     """
 
     disparity_px: DeviceArray
     confidence: DeviceArray | None
     too_near: DeviceArray | None  # a probability: above 0.5 is too near
+    _depth_m: DeviceArray | None = None
+
+    @property
+    def depth_m(self) -> DeviceArray:
+        """Metres or NaN, masked as `DepthResult.depth_m` is, but with no check of the views."""
+        if self._depth_m is None:
+            raise CalibrationError(
+                "Depth on the GPU needs a rig, and the tensorrt or onnxruntime-cuda back end. With "
+                "a rig of raw cameras, also give rectified=False, or True if the views are."
+            )
+        return self._depth_m

@@ -1,21 +1,25 @@
 """A model on a back end. Everything that runs a model does so through a `Session`."""
 
+import logging
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from edgestereo.errors import EdgeStereoError, InputError, ModelError
+from edgestereo.errors import BackendError, EdgeStereoError, InputError, ModelError
 from edgestereo.export.engine import BuildProgress
-from edgestereo.formats.arrays import Array
-from edgestereo.models.base import Model
+from edgestereo.formats.arrays import Array, Size
+from edgestereo.models.base import EngineModel, Model
 from edgestereo.runtime.backends.base import Backend, LayerTime, SessionOptions
 from edgestereo.runtime.backends.choice import choose_backend
+from edgestereo.runtime.backends.device import Device
 from edgestereo.runtime.device_arrays import DeviceArray
 from edgestereo.runtime.heap import keep_frames_on_heap
+
+log = logging.getLogger(__name__)
 
 
 class Session:
@@ -48,6 +52,8 @@ class Session:
         if compiled and not self.backend.name.startswith("torch"):
             raise InputError("Only PyTorch compiles. Choose the torch or torch-cuda back end.")
         self._compiled, self._progress = compiled, progress
+        self._may_fall_back = backend == "auto" and not isinstance(model, EngineModel)
+        self._asked_precision = precision
         self._loaded: tuple[SessionOptions, Backend] | None = None
         self._lock, self._closed = threading.Lock(), False
 
@@ -62,12 +68,24 @@ class Session:
         with self._lock:
             with self._load(inputs) as backend:
                 outputs = backend.run(inputs)
-            if not all(np.isfinite(each).all() for each in outputs.values()):
-                raise ModelError(
-                    f"{self.model.name} gave values that are not finite in {self.precision}. "
-                    "Use fp32, or export the model again."
-                )
+            self.require_finite(outputs.values())
             yield outputs
+
+    def require_finite(self, outputs: Iterable[Array]) -> None:
+        if not all(np.isfinite(each).all() for each in outputs):
+            raise ModelError(
+                f"{self.model.name} gave values that are not finite in {self.precision}. "
+                "Use fp32, or export the model again."
+            )
+
+    def load(self, size: Size) -> None:
+        """Load the network for inputs of this size. Under `auto`, that may change `backend`."""
+        with self._lock:
+            self._backend_for(size)
+
+    def open_device(self, stream: int | None) -> Device:
+        """Return the back end's GPU, for work on a caller's CUDA stream or on one of its own."""
+        return self.backend.open_device(stream, self._progress)
 
     def run_on_device(
         self, inputs: Mapping[str, DeviceArray], stream: int
@@ -83,28 +101,41 @@ class Session:
 
     def layer_times(self, inputs: Mapping[str, Array], runs: int) -> list[LayerTime]:
         """Time each layer, in a copy of the network that is loaded with profiling on."""
-        options = replace(self._options(inputs), profiled=True)
-        with self._library_errors(options), closing(self.backend(options)) as backend:
+        options = replace(self._options(self.model.signature.size_of(inputs)), profiled=True)
+        with self.library_errors(options.size), closing(self.backend(options)) as backend:
             return backend.layer_times(inputs, runs)
 
-    def _options(self, inputs: Mapping[str, Any]) -> SessionOptions:
-        size = self.model.signature.size_of(inputs)
+    def _options(self, size: Size) -> SessionOptions:
         return SessionOptions(self.model, size, self.precision, self._compiled, self._progress)
 
     @contextmanager
     def _load(self, inputs: Mapping[str, Any]) -> Iterator[Backend]:
+        backend = self._backend_for(size := self.model.signature.size_of(inputs))
+        with self.library_errors(size):
+            yield backend
+
+    def _backend_for(self, size: Size) -> Backend:
         if self._closed:
             raise InputError(f"{self.model.name} is closed. Open it again.")
-        with self._library_errors(options := self._options(inputs)):
-            if self._loaded is None or self._loaded[0] != options:
-                self.model.check_memory(options.size)
-                self._unload()
-                self._loaded = options, self.backend(options)
-                keep_frames_on_heap()
-            yield self._loaded[1]
+        if self._loaded is None or self._loaded[0].size != size:
+            self.model.check_memory(size)
+            try:
+                with self.library_errors(size):
+                    self._unload()
+                    self._loaded = self._options(size), self.backend(self._options(size))
+            except (BackendError, ModelError) as cause:
+                if not (self._may_fall_back and self.backend.builds_engines):
+                    raise
+                log.warning("Trying the next back end, since the engine failed. %s", str(cause))
+                self.backend, self.precision = choose_backend(
+                    self.model, "auto", self._asked_precision, failed=self.backend
+                )
+                return self._backend_for(size)
+            keep_frames_on_heap()
+        return self._loaded[1]
 
     @contextmanager
-    def _library_errors(self, options: SessionOptions) -> Iterator[None]:
+    def library_errors(self, size: Size) -> Iterator[None]:
         """Turn the exceptions of a back end's library, which share no base, into a ModelError."""
         try:
             yield
@@ -115,7 +146,7 @@ class Session:
             if isinstance(cause, MemoryError):
                 remedy = "Memory ran out. Choose a smaller --size."
             raise ModelError(
-                f"{self.backend.name} cannot run {self.model.name} at {options.size}: "
+                f"{self.backend.name} cannot run {self.model.name} at {size}: "
                 f"{' '.join(str(cause).split())[:400].rstrip('.')}. {remedy}"
             ) from cause
 

@@ -1,86 +1,135 @@
 """The one validity check, which every result passes before a caller or a sink gets it."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from edgestereo.runtime.alignment import AlignmentTracker, check_alignment
-from edgestereo.runtime.camera_faults import CameraFaults
-from edgestereo.runtime.postprocess import infer_depth
+from edgestereo.formats.arrays import Image
+from edgestereo.geometry.vertical_alignment import NO_DRIFT, Drift
+from edgestereo.runtime.alignment import Alignment, AlignmentTracker, Views, check_alignment
+from edgestereo.runtime.camera_faults import CameraFaults, sample_views
+from edgestereo.runtime.postprocess import Inferred, infer_depth
 from edgestereo.runtime.preprocess import Preprocessed, Preprocessor
-from edgestereo.runtime.result import DEFAULT_MIN_CONFIDENCE, DepthResult
+from edgestereo.runtime.result import DepthResult
 from edgestereo.runtime.session import Session
 from edgestereo.runtime.sources.base import StereoFrame
 
 _MIN_MATCHED_SHARE, _COLLAPSE_RATIO = 0.02, 0.6
-_SAMPLE = np.s_[::8, ::8]
 _NOTHING_TO_MATCH = (
     "The cameras see nothing to match. Check their lenses, focus and light, and that both face "
     "the same scene."
 )
 
 
+class Pair(Protocol):
+    """A preprocessed pair, on the host or on a GPU. There, reading a part of it costs a copy."""
+
+    def views(self) -> Views: ...
+
+    def samples(self) -> list[Image]: ...
+
+    def without_drift(self, drift: Drift) -> "Pair": ...
+
+    def infer(self, session: Session) -> Inferred: ...
+
+
+class _HostPair(NamedTuple):
+    pair: Preprocessed
+
+    def views(self) -> Views:
+        return self.pair.views
+
+    def samples(self) -> list[Image]:
+        return sample_views(self.pair.views)
+
+    def without_drift(self, drift: Drift) -> "_HostPair":
+        return _HostPair(self.pair.without_drift(drift))
+
+    def infer(self, session: Session) -> Inferred:
+        return Inferred.of(infer_depth(session, self.pair))
+
+
+class Checked(NamedTuple):
+    frame: StereoFrame
+    pair: Pair
+    drift: Drift  # what was corrected in the right view
+    problems: tuple[str, ...]
+
+
+class Processor(Protocol):
+    """Takes frames to checked results, in two steps that may run in different threads."""
+
+    def prepare(self, frame: StereoFrame) -> Any:
+        """Return what `infer` takes, which has the `frame` as an attribute."""
+
+    def infer(self, prepared: Any) -> DepthResult: ...
+
+
 class PairProcessor:
     """Takes unrelated pairs to checked results. No pair inherits anything from another.
 
-    The two steps may run in different threads, one frame apart.
+    `make_pair` preprocesses on a GPU. By default, `preprocess` does so on the host.
     """
 
-    def __init__(self, preprocess: Preprocessor, session: Session) -> None:
-        self._preprocess, self._session = preprocess, session
+    def __init__(
+        self,
+        preprocess: Preprocessor,
+        session: Session,
+        make_pair: Callable[[StereoFrame, Drift], Pair] | None = None,
+    ) -> None:
+        self._level_rows, self._session = preprocess.level_rows, session
+        self._make_pair = make_pair or (lambda frame, drift: _HostPair(preprocess(frame, drift)))
 
-    def prepare(self, frame: StereoFrame) -> Preprocessed:
-        pair = self._preprocess(frame)
-        if alignment := check_alignment(pair.views, correct=self._preprocess.level_rows):
-            pair = pair.without_drift(alignment.drift)
-            return replace(pair, problems=(alignment.problem,)) if alignment.problem else pair
-        return pair
+    def prepare(self, frame: StereoFrame) -> Checked:
+        pair = self._make_pair(frame, NO_DRIFT)
+        problem, drift = check_alignment(pair.views(), correct=self._level_rows) or Alignment()
+        return Checked(frame, pair.without_drift(drift), drift, (problem,) if problem else ())
 
-    def infer(self, pair: Preprocessed) -> DepthResult:
-        return _withheld(infer_depth(self._session, pair), pair.problems)
+    def infer(self, prepared: Checked) -> DepthResult:
+        return _withheld(prepared.pair.infer(self._session).result, prepared.problems)
 
 
 class SequenceProcessor(PairProcessor):
     """For the frames of one rig, in order. It checks less often, and for more kinds of fault."""
 
-    def __init__(self, preprocess: Preprocessor, session: Session) -> None:
-        super().__init__(preprocess, session)
+    def __init__(
+        self,
+        preprocess: Preprocessor,
+        session: Session,
+        make_pair: Callable[[StereoFrame, Drift], Pair] | None = None,
+    ) -> None:
+        super().__init__(preprocess, session, make_pair)
         self._faults = CameraFaults()
         self._tracker = AlignmentTracker(correct=preprocess.level_rows)
         self._confident_share = 0.0
 
-    def prepare(self, frame: StereoFrame) -> Preprocessed:
-        pair = self._preprocess(frame, self._tracker.alignment.drift)
-        problems = self._faults.find(pair.views, frame.timestamp_ns, frame.skew_ms)
-        return replace(pair, problems=tuple(problems))
+    def prepare(self, frame: StereoFrame) -> Checked:
+        pair = self._make_pair(frame, drift := self._tracker.alignment.drift)
+        problems = self._faults.find_in_samples(pair.samples(), frame.timestamp_ns, frame.skew_ms)
+        return Checked(frame, pair, drift, tuple(problems))
 
-    def infer(self, pair: Preprocessed) -> DepthResult:
-        if not pair.problems:
-            self._tracker.check_if_due((pair := self._up_to_date(pair)).views)
-        result = infer_depth(self._session, pair := self._up_to_date(pair))
-        collapsed = _confident_share(result) < _COLLAPSE_RATIO * self._confident_share
-        if collapsed and not pair.problems:
-            self._tracker.check(pair.views, confirmed=True)
-            if (corrected := self._up_to_date(pair)) is not pair:
-                result = infer_depth(self._session, corrected)
-        self._confident_share = _confident_share(result)
+    def infer(self, prepared: Checked) -> DepthResult:
+        if not prepared.problems:
+            self._tracker.check_if_due((prepared := self._up_to_date(prepared)).pair.views)
+        inferred = (prepared := self._up_to_date(prepared)).pair.infer(self._session)
+        collapsed = inferred.confident_share < _COLLAPSE_RATIO * self._confident_share
+        if collapsed and not prepared.problems:
+            self._tracker.check(prepared.pair.views(), confirmed=True)
+            if (corrected := self._up_to_date(prepared)) is not prepared:
+                inferred = corrected.pair.infer(self._session)
+        result, self._confident_share, too_near_share = inferred
         problem = self._tracker.alignment.problem
-        if (
-            not problem
-            and self._confident_share + result.too_near[_SAMPLE].mean() < _MIN_MATCHED_SHARE
-        ):
+        if not problem and self._confident_share + too_near_share < _MIN_MATCHED_SHARE:
             problem = _NOTHING_TO_MATCH
-        return _withheld(result, pair.problems or ((problem,) if problem else ()))
+        return _withheld(result, prepared.problems or ((problem,) if problem else ()))
 
-    def _up_to_date(self, pair: Preprocessed) -> Preprocessed:
+    def _up_to_date(self, prepared: Checked) -> Checked:
         """Preprocess the frame again if the drift correction has changed since."""
-        if pair.drift == (drift := self._tracker.alignment.drift):
-            return pair
-        return replace(self._preprocess(pair.frame, drift), problems=pair.problems)
-
-
-def _confident_share(result: DepthResult) -> float:
-    return float(np.mean(result.confidence[_SAMPLE] >= DEFAULT_MIN_CONFIDENCE))
+        if prepared.drift == (drift := self._tracker.alignment.drift):
+            return prepared
+        return prepared._replace(pair=self._make_pair(prepared.frame, drift), drift=drift)
 
 
 def _withheld(result: DepthResult, problems: tuple[str, ...]) -> DepthResult:

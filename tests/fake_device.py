@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from edgestereo.runtime import gpu
+from edgestereo.runtime.backends import onnx_cuda
 from tests import fake_tensorrt
 
 _JUNK = 0x7F
@@ -42,7 +43,9 @@ class Device:
         self.pinned = weakref.WeakValueDictionary()
         self.handles = itertools.count(4096, 4096)
         self._depth_by_thread = {}
-        self.builds = 0
+        self.builds = self.stage_builds = 0  # of networks, and of the graphs around them
+        self.unbuildable_input = None
+        self.uploaded_bytes = self.downloaded_bytes = 0
         self.capture_fails = self.plans_are_refused = False
         self.output_error_px = 0.0
 
@@ -158,9 +161,11 @@ def make_pycuda(device):
         device.enqueue(stream.handle, lambda: work(raw, device.block(int(allocation), raw.size)))
 
     def memcpy_htod_async(dest, src, stream):
+        device.uploaded_bytes += src.nbytes
         copy("memcpy_htod_async", src, dest, stream, lambda host, block: np.copyto(block, host))
 
     def memcpy_dtoh_async(dest, src, stream):
+        device.downloaded_bytes += dest.nbytes
         copy("memcpy_dtoh_async", dest, src, stream, np.copyto)
 
     return SimpleNamespace(
@@ -239,3 +244,10 @@ def install(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorrt", device.trt)
     monkeypatch.setattr(gpu, "find_gpu", lambda: device.gpu)
     return device
+
+
+def simulate_onnx_cuda(monkeypatch):
+    """The same bindings and buffers, on ONNX Runtime's CPU device."""
+    monkeypatch.setattr(onnx_cuda, "_PROVIDER", "CPUExecutionProvider")
+    monkeypatch.setattr(onnx_cuda, "_DEVICE", "cpu")
+    monkeypatch.setattr(gpu, "find_gpu", lambda: gpu.Gpu("Simulated GPU", "8.7", "12.6", ""))

@@ -12,8 +12,9 @@ from types import ModuleType
 
 import numpy as np
 import onnx
+from onnx import TensorProto
 
-from edgestereo.export.graphs import plain_runner
+from edgestereo.export.graphs import element_types, plain_runner
 from edgestereo.export.half import emulate_half
 
 
@@ -28,6 +29,16 @@ def make_tensorrt(device):
     _add_builder(trt, device, public)
     _add_runtime(trt, device, public)
     return trt
+
+
+def _check_uint8(device, graph):
+    """TensorRT 10.3 has uint8 only as an input that Casts read, or an output that one writes."""
+    types, outputs = element_types(graph), {each.name for each in graph.graph.output}
+    for node in graph.graph.node:
+        reads = any(types.get(name) == TensorProto.UINT8 for name in node.input)
+        writes = {name for name in node.output if types.get(name) == TensorProto.UINT8}
+        device.require(node.op_type == "Cast" or not (reads or writes), f"uint8 in {node.op_type}")
+        device.require(writes <= outputs, "uint8 inside the graph")
 
 
 def _add_builder(trt, device, public):
@@ -59,6 +70,7 @@ def _add_builder(trt, device, public):
             self._network = network
 
         def parse(self, model):
+            _check_uint8(device, onnx.load_model_from_string(model))
             self._network._graph = model
             return True
 
@@ -116,17 +128,21 @@ def _add_builder(trt, device, public):
 
         def build_serialized_network(self, network, config):
             device.require(network._graph, "build before parse")
-            device.builds += 1
             monitor = config.progress_monitor
             monitor.phase_start("Building", None, 2)
             going_on = all(monitor.step_complete("Building", step) for step in range(2))
             monitor.phase_finish("Building")
             inputs = onnx.load_model_from_string(network._graph).graph.input
             fixed = {e.name: [d.dim_value for d in e.type.tensor_type.shape.dim] for e in inputs}
+            device.builds += "left" in fixed
+            device.stage_builds += "left" not in fixed
+            if device.unbuildable_input in fixed:
+                return None
             ranges = config._ranges or {name: (shape, shape) for name, shape in fixed.items()}
             if not going_on or not all(all(low) for low, _ in ranges.values()):
                 return None
-            return pickle.dumps((network._graph, ranges, trt.__version__, device.builds))
+            number = device.builds if "left" in fixed else None
+            return pickle.dumps((network._graph, ranges, trt.__version__, number))
 
 
 def _add_runtime(trt, device, public):
@@ -162,9 +178,9 @@ def _add_runtime(trt, device, public):
         def __init__(self, runtime, graph, ranges):
             self._runtime, self._ranges = weakref.ref(runtime), ranges
             self._run = plain_runner(emulate_half(graph))
-            sides = graph.graph.output[0].type.tensor_type.shape.dim
-            self._descriptor_shape = tuple(side.dim_value for side in sides)
-            self._names = [each.name for each in [*graph.graph.input, *graph.graph.output]]
+            values = [*graph.graph.input, *graph.graph.output]
+            self._types = {each.name: each.type.tensor_type for each in values}
+            self._names = list(self._types)
             self.num_io_tensors = len(self._names)
             device.objects[next(device.handles)] = self
 
@@ -172,7 +188,8 @@ def _add_runtime(trt, device, public):
             return self._names[index]
 
         def get_tensor_dtype(self, name):
-            return data_type.UINT8 if name in self._ranges else data_type.FLOAT
+            kinds = {TensorProto.UINT8: data_type.UINT8, TensorProto.FLOAT: data_type.FLOAT}
+            return kinds[self._types[name].elem_type]
 
         def create_execution_context(self):
             device.call("create_execution_context")
@@ -193,12 +210,13 @@ def _add_runtime(trt, device, public):
             return all(a <= side <= b for a, side, b in zip(low, shape, high, strict=True))
 
         def get_tensor_shape(self, name):
+            if all(fixed := [side.dim_value for side in self._engine()._types[name].shape.dim]):
+                return tuple(fixed)
             device.require(len(self._shapes) == 2, "a shape was read before the inputs' were set")
-            if name == "descriptor":
-                return self._engine()._descriptor_shape
             return self._shapes.get(name, self._shapes["left"][:3])
 
         def set_tensor_address(self, name, memory):
+            device.require(name in self._engine()._names, "an address for no tensor")
             self._addresses[name] = memory
             return True
 
@@ -217,8 +235,8 @@ def _add_runtime(trt, device, public):
             _views(layouts)
             if self.profiler:
                 self.profiler.report_layer_time("/network/features/output/Conv", 0.25)
-            run = engine._run
-            device.enqueue(stream_handle, lambda: _compute(run, _views(layouts)))
+            run, inputs = engine._run, list(engine._ranges)
+            device.enqueue(stream_handle, lambda: _compute(run, inputs, _views(layouts)))
             return not (capturing and device.capture_fails)
 
     def _views(layouts):
@@ -229,6 +247,7 @@ def _add_runtime(trt, device, public):
             for name, (at, shape, kind) in layouts.items()
         }
 
-    def _compute(run, views):
-        for name, values in run({side: views[side] for side in ("left", "right")}).items():
-            views[name][...] = values + (device.output_error_px if name == "disparity" else 0)
+    def _compute(run, inputs, views):
+        for name, values in run({name: views[name] for name in inputs}).items():
+            is_networks = name == "disparity" and "left" in inputs
+            views[name][...] = values + (device.output_error_px if is_networks else 0)

@@ -25,6 +25,12 @@ def check_bit_depth(bit_depth: int | None) -> int | None:
 
 def to_rgb_pair(left: Array, right: Array, bit_depth: int | None = None) -> tuple[Image, Image]:
     """Convert grey, RGB or RGBA views, uint8 or uint16, to (H, W, 3) uint8, copying if needed."""
+    left, right = to_8_bit_pair(left, right, bit_depth)
+    return to_rgb(left), to_rgb(right)
+
+
+def to_8_bit_pair(left: Array, right: Array, bit_depth: int | None = None) -> tuple[Array, Array]:
+    """Like `to_rgb_pair`, but if either view is grey, return both as (H, W)."""
     views = [_without_alpha(left, "left"), _without_alpha(right, "right")]
     if size_of(views[0]) != size_of(views[1]):
         raise InputError(
@@ -35,8 +41,12 @@ def to_rgb_pair(left: Array, right: Array, bit_depth: int | None = None) -> tupl
     views = [_to_8_bits(view, bit_depth) for view in views]
     if any(view.ndim == 2 for view in views):
         # Colour against grey would match worse than grey against grey.
-        views = [cv2.cvtColor(to_grey(view), cv2.COLOR_GRAY2RGB) for view in views]
+        views = [to_grey(view) for view in views]
     return views[0], views[1]
+
+
+def to_rgb(view: Array) -> Image:
+    return cv2.cvtColor(view, cv2.COLOR_GRAY2RGB) if view.ndim == 2 else view
 
 
 def to_grey(view: Array) -> Array:

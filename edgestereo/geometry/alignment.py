@@ -38,10 +38,21 @@ class ViewCheck(NamedTuple):
     drift: Drift | None = None
 
 
-def check_views(left: Image, right: Image) -> ViewCheck:
+class Pyramid(NamedTuple):
+    """All that the check reads of a view: its grey levels, and their `cv2.pyrDown`."""
+
+    grey: Array
+    half: Array
+
+
+def pyramid(view: Image | Pyramid) -> Pyramid:
+    return view if isinstance(view, Pyramid) else Pyramid(grey := to_grey(view), cv2.pyrDown(grey))
+
+
+def check_views(left: Image | Pyramid, right: Image | Pyramid) -> ViewCheck:
     """Look for swapped, identical or unrectified views, and measure the right view's drift."""
-    greys, size = [to_grey(left), to_grey(right)], size_of(left)
-    halves = [cv2.pyrDown(each) for each in greys]
+    greys, halves = map(list, zip(pyramid(left), pyramid(right), strict=True))
+    size = size_of(greys[0])
     if len(points := textured_points(halves[0], _CELLS)) < _MIN_MATCHES:
         return ViewCheck()
     if np.array_equal(halves[0], halves[1]):

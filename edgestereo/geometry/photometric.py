@@ -6,9 +6,9 @@ import numpy as np
 from edgestereo.formats.arrays import Array, FloatMap, Image
 from edgestereo.formats.pixels import to_grey
 
-_WINDOW, _SURROUND = (7, 7), (31, 31)
+WINDOW, SURROUND = (7, 7), (31, 31)
 # A variance, in grey levels squared, that is taken for noise and not for texture.
-_NOISE_VARIANCE = 4.0
+NOISE_VARIANCE = 4.0
 
 
 def photometric_confidence(left: Image, right: Image, disparity_px: FloatMap) -> FloatMap:
@@ -25,11 +25,11 @@ def photometric_confidence(left: Image, right: Image, disparity_px: FloatMap) ->
         to_grey(right).astype(np.float32), x_px, y_px, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
     )
     # Without its local mean, a view's detail does not depend on its exposure.
-    first, second = (each - cv2.blur(each, _WINDOW) for each in (first, second))
-    energy, shared = cv2.blur(first**2 + second**2, _WINDOW), cv2.blur(first * second, _WINDOW)
-    similarity = 2 * (shared + _NOISE_VARIANCE) / (energy + 2 * _NOISE_VARIANCE)
+    first, second = (each - cv2.blur(each, WINDOW) for each in (first, second))
+    energy, shared = cv2.blur(first**2 + second**2, WINDOW), cv2.blur(first * second, WINDOW)
+    similarity = 2 * (shared + NOISE_VARIANCE) / (energy + 2 * NOISE_VARIANCE)
     # The two views' noise is independent, so what they share is texture.
-    texture = 2 * cv2.blur(shared, _SURROUND) / _NOISE_VARIANCE
+    texture = 2 * cv2.blur(shared, SURROUND) / NOISE_VARIANCE
     leftmost_after_px = np.minimum.accumulate(x_px[:, ::-1], axis=1)[:, ::-1]
     visible = (x_px >= 0) & (x_px <= leftmost_after_px + 1)
     return np.asarray(np.minimum(similarity, texture).clip(0, 1) * visible)

@@ -12,6 +12,8 @@ import numpy as np
 
 from edgestereo.formats.arrays import Array, Image, Size, size_of
 
+# OpenCV resamples at this many places between two pixels.
+SUBPIXEL_STEPS = 32
 _INLIER_PX = 0.7
 # The rolls that are tried, as the offset that each adds at the view's sides.
 _ROLL_OFFSETS_PX = np.arange(-24, 24.1, 0.5)
@@ -75,3 +77,22 @@ def undo_drift(view: Image, drift: Drift) -> Image:
     weights = np.sinc(distances_px) * np.sinc(distances_px / 2) * (np.abs(distances_px) < 2)
     kernel, anchor = (weights / weights.sum())[:, None], (0, -min(above, 0))
     return np.asarray(cv2.filter2D(view, -1, kernel, anchor=anchor, borderType=border))
+
+
+def drift_warp(drift: Drift, size: Size) -> tuple[Array, Array]:
+    """Return `undo_drift` as numbers, for a GPU.
+
+    Returns:
+        The float32 2x3 map to the drifted view, and (2, SUBPIXEL_STEPS, 4) weights: for x and y,
+        and for each place between two pixels, those of the four pixels around it.
+    """
+    taps, matrix = np.arange(-1, 3), drift.matrix(size)
+    d = np.abs(taps - np.arange(SUBPIXEL_STEPS)[:, None] / SUBPIXEL_STEPS)
+    # OpenCV's cubic kernel, whose parameter is -0.75.
+    cubic = np.where(d <= 1, (1.25 * d - 2.25) * d**2 + 1, -0.75 * (((d - 5) * d + 8) * d - 4))
+    kernels = np.stack([cubic, cubic])
+    if not drift.roll_rad:
+        matrix[1, 2], part_px = divmod(drift.offset_px, 1)
+        lanczos = np.sinc(taps - part_px) * np.sinc((taps - part_px) / 2)
+        kernels[1] = lanczos / lanczos.sum()
+    return matrix.astype(np.float32), kernels.astype(np.float32)

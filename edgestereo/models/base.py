@@ -117,11 +117,21 @@ class Model:
         raise self._not_a_checkpoint()
 
 
+def _refuse_baked(model: Model) -> None:
+    if model.card.baked:
+        raise ModelError(
+            f"{model.path} has a rig baked in. It is for other programs: it checks no views, and "
+            f"here they would be rectified twice. Give {model.name}, which it was made from, and "
+            "the calibration."
+        )
+
+
 class OnnxModel(Model):
     def __init__(self, path: Path) -> None:
         from edgestereo.models.onnx_file import read_onnx
 
         self.path, (self._graph, self.card) = path, read_onnx(path)
+        _refuse_baked(self)
 
     def stored_graph(self) -> "onnx.ModelProto":
         return self._graph
@@ -138,6 +148,7 @@ class EngineModel(Model):
     def __init__(self, path: Path) -> None:
         self.plan, self.engine_card = read_engine(path)
         self.path, self.card = path, self.engine_card.model
+        _refuse_baked(self)
 
     @property
     def sizes(self) -> SizeRange:

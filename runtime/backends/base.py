@@ -10,6 +10,7 @@ from edgestereo.export.engine import BuildProgress
 from edgestereo.formats.arrays import Array, Size
 from edgestereo.models.base import Model
 from edgestereo.models.card import GraphPrecision
+from edgestereo.runtime.backends.device import Device
 from edgestereo.runtime.device_arrays import DeviceArray
 
 Precision = Literal["fp32", "fp16", "bf16", "int8"]
@@ -45,6 +46,8 @@ class Backend(ABC):
     name: ClassVar[str]
     precisions: ClassVar[tuple[Precision, ...]]  # the first is the default
     on_gpu: ClassVar[bool] = False
+    has_device: ClassVar[bool] = False  # whether it has `open_device`
+    builds_engines: ClassVar[bool] = False  # if that fails, `auto` goes on to the next back end
 
     @classmethod
     @abstractmethod
@@ -66,6 +69,11 @@ class Backend(ABC):
     @classmethod
     def default_precision(cls) -> Precision:
         return cls.precisions[0]
+
+    @classmethod
+    def open_device(cls, stream: int | None, progress: BuildProgress | None) -> Device:
+        """Return the GPU that runs the steps around the network, on `stream` or on its own."""
+        raise BackendError(f"{cls.name} cannot read GPU memory. Choose a CUDA back end.")
 
     @abstractmethod
     def __init__(self, options: SessionOptions) -> None: ...

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def choose_backend(
-    model: Model, name: str, precision: str | None
+    model: Model, name: str, precision: str | None, failed: type[Backend] | None = None
 ) -> tuple[type[Backend], Precision]:
     """Return the named back end, or for `auto` the first that runs the model, and a precision."""
     if name != "auto" and name not in BACKENDS:
@@ -32,6 +32,9 @@ def choose_backend(
         return BACKENDS[name], _checked_precision(BACKENDS[name], model, precision)
     reasons, is_depth = [], model.card.task == "depth"
     for kind in _candidates(model):
+        if kind is failed:
+            reasons.append(f"{kind.name} could not build an engine.")
+            continue
         try:
             chosen = _checked_precision(kind, model, precision)
         except BackendError as reason:

@@ -6,10 +6,12 @@ from collections.abc import Mapping
 
 from edgestereo.errors import ModelError
 from edgestereo.export.conversion import ExportOptions
+from edgestereo.export.engine import BuildProgress
 from edgestereo.formats.arrays import Array
 from edgestereo.models.base import EngineModel, Model
 from edgestereo.models.engine_card import SizeRange
 from edgestereo.runtime.backends.base import Backend, LayerTime, SessionOptions
+from edgestereo.runtime.backends.tensorrt.device import TensorRtDevice
 from edgestereo.runtime.backends.tensorrt.loaded_engine import (
     THIS_MACHINE,
     LoadedEngine,
@@ -24,7 +26,7 @@ log = logging.getLogger(__name__)
 class TensorRtBackend(Backend):
     name = "tensorrt"
     precisions = ("fp16", "fp32", "int8")
-    on_gpu = True
+    on_gpu = has_device = builds_engines = True
 
     @classmethod
     def check(cls) -> str:
@@ -45,6 +47,10 @@ class TensorRtBackend(Backend):
             log.warning(
                 "%s was tuned for a %s. One built here may be faster.", model.path, built.gpu
             )
+
+    @classmethod
+    def open_device(cls, stream: int | None, progress: BuildProgress | None) -> TensorRtDevice:
+        return TensorRtDevice(stream, progress)
 
     def __init__(self, options: SessionOptions) -> None:
         if isinstance(model := options.model, EngineModel):

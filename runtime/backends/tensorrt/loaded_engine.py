@@ -24,7 +24,7 @@ class PlanRefusedError(ModelError):
     """TensorRT cannot load a plan."""
 
 
-def _import_cuda() -> tuple[Any, Any]:
+def import_cuda() -> tuple[Any, Any]:
     """Return pycuda, and the driver's bindings for the CUDA graph calls that pycuda lacks."""
     try:
         cuda = importlib.import_module("pycuda.driver")
@@ -43,7 +43,7 @@ def find_target() -> EngineTarget:
     gpu, version = require_gpu(), import_tensorrt().__version__
     if tuple(map(int, version.split(".")[:2])) < (10, 3):
         raise BackendError(f"This is TensorRT {version}. Upgrade to 10.3 or later (JetPack 6.1).")
-    _import_cuda()
+    import_cuda()
     return EngineTarget(gpu=gpu.name, compute_capability=gpu.compute_capability, tensorrt=version)
 
 
@@ -55,7 +55,7 @@ def _run_plan(plan: bytes, inputs: Mapping[str, Array]) -> dict[str, Array]:
 THIS_MACHINE = EngineHost(find_target, _run_plan)
 
 
-def _checked(status: Any, *values: Any) -> Any:
+def checked(status: Any, *values: Any) -> Any:
     """Return the value of a driver call, whose result is a tuple that starts with a status."""
     if int(status):
         raise BackendError(f"CUDA failed with {status!r}. Run `edgestereo doctor --check`.")
@@ -66,7 +66,7 @@ class LoadedEngine:
     """A plan with its buffers, in the primary context that TensorRT, PyTorch and CuPy share."""
 
     def __init__(self, plan: bytes, input_shapes: Mapping[str, Shape]) -> None:
-        (self._cuda, self._driver), self._trt = _import_cuda(), import_tensorrt()
+        (self._cuda, self._driver), self._trt = import_cuda(), import_tensorrt()
         self._cuda_context = self._cuda.Device(0).retain_primary_context()
         self._log = tensorrt_logger(self._trt)
         self._host: dict[str, Array] = {}
@@ -130,12 +130,12 @@ class LoadedEngine:
         driver, stream = self._driver, self._stream.handle
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         try:
-            _checked(*driver.cuStreamBeginCapture(stream, mode))
+            checked(*driver.cuStreamBeginCapture(stream, mode))
             enqueued = self._execution.execute_async_v3(stream)
-            graph = _checked(*driver.cuStreamEndCapture(stream))
+            graph = checked(*driver.cuStreamEndCapture(stream))
             try:
                 self._require(enqueued)
-                return _checked(*driver.cuGraphInstantiate(graph, 0))
+                return checked(*driver.cuGraphInstantiate(graph, 0))
             finally:
                 driver.cuGraphDestroy(graph)
         except BackendError as cause:
@@ -146,7 +146,7 @@ class LoadedEngine:
         if self._graph is None:
             self._require(self._execution.execute_async_v3(stream))
         else:
-            _checked(*self._driver.cuGraphLaunch(self._graph, stream))
+            checked(*self._driver.cuGraphLaunch(self._graph, stream))
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         with self._context(self._stream.handle):
@@ -166,7 +166,7 @@ class LoadedEngine:
             # A CUDA graph's addresses are fixed, and a copy on the device costs microseconds.
             for name, view in inputs.items():
                 target, byte_count = int(self._device[name]), self._host[name].nbytes
-                _checked(*self._driver.cuMemcpyDtoDAsync(target, view.pointer, byte_count, stream))
+                checked(*self._driver.cuMemcpyDtoDAsync(target, view.pointer, byte_count, stream))
             self._enqueue(stream)
         return {
             name: DeviceArray(int(self._device[name]), host.shape, host.dtype.str, stream, owner)

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from threading import get_ident
 
 import numpy as np
 import pytest
@@ -10,11 +11,11 @@ import pytest
 from edgestereo import BackendError, DepthEstimator, InputError
 from edgestereo.export.samples import as_inputs
 from edgestereo.models.loading import load_model
-from edgestereo.runtime import gpu
 from edgestereo.runtime.backends import onnx_cuda
 from edgestereo.runtime.backends.registry import BACKENDS
 from edgestereo.runtime.device_arrays import DeviceArray
 from edgestereo.runtime.session import Session
+from tests.fake_device import simulate_onnx_cuda
 from tests.support import shifted_pair
 
 # PyTorch, where it is installed. The other two share no arithmetic with each other: `native` reads
@@ -36,13 +37,6 @@ FRAMES = {
     30: as_inputs(*shifted_pair(30, width=160, height=96, seed=1)),
     None: as_inputs(*shifted_pair(300, width=160, height=96)),
 }
-
-
-def simulate_onnx_cuda(monkeypatch):
-    """The same bindings and buffers, on ONNX Runtime's CPU device."""
-    monkeypatch.setattr(onnx_cuda, "_PROVIDER", "CPUExecutionProvider")
-    monkeypatch.setattr(onnx_cuda, "_DEVICE", "cpu")
-    monkeypatch.setattr(gpu, "find_gpu", lambda: gpu.Gpu("Simulated GPU", "8.7", "12.6", ""))
 
 
 @pytest.fixture(params=SETUPS)
@@ -134,6 +128,23 @@ def test_onnx_runtime_reads_device_arrays_in_place(monkeypatch):
         found_px = np.array(type("Host", (), {"__array_interface__": interface})())
     assert interface["stream"] == 5
     assert np.abs(found_px - reference_outputs("onnxruntime")[0]["disparity"]).mean() < 0.002
+
+
+def test_onnx_runtimes_cuda_graph_has_one_thread_and_its_loader_prints_nothing(
+    monkeypatch, capsys, tiny_onnx
+):
+    simulate_onnx_cuda(monkeypatch)
+    threads, run = set(), onnx_cuda._BoundSession.run
+    monkeypatch.setattr(
+        onnx_cuda._BoundSession, "run", lambda bound: threads.add(get_ident()) or run(bound)
+    )
+    monkeypatch.setattr("onnxruntime.preload_dlls", lambda: print("Failed to load"), raising=False)
+    with DepthEstimator(tiny_onnx, backend="onnxruntime-cuda", precision="fp32") as subject:
+        subject.estimate(*PAIR)
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(subject.estimate, *PAIR).result()
+    assert len(threads) == 1
+    assert capsys.readouterr().out == ""
 
 
 def test_compiled_pytorch_gets_the_network(monkeypatch):

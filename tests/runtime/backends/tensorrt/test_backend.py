@@ -35,13 +35,44 @@ def test_auto_takes_tensorrt_in_fp16(tiny_onnx):
         assert (estimator.backend, estimator.precision) == ("tensorrt", "fp16")
 
 
-def test_a_frame_is_one_graph_launch_and_allocates_nothing(device, tiny_onnx):
+def test_a_frame_allocates_nothing_and_only_what_was_read_comes_back(device, tiny_onnx):
+    with DepthEstimator(tiny_onnx, precision="fp32", level_rows=False) as estimator:
+        for _ in range(2):
+            device.calls.clear()
+            assert estimator.estimate(*PAIR).disparity_px.shape == (64, 128)
+        assert device.calls == [
+            *["memcpy_htod_async"] * 2,  # the frames
+            *["execute_async_v3"] * 2,
+            *["memcpy_dtoh_async"] * 4,  # the grey views, for their check
+            "synchronize",
+            *["cuMemcpyDtoDAsync"] * 2,
+            "cuGraphLaunch",
+            "execute_async_v3",
+            *["memcpy_dtoh_async"] * 2,  # the disparity and the summary
+            "synchronize",
+        ]
+
+
+def test_auto_goes_on_when_the_engine_does_not_build_and_a_named_back_end_does_not(
+    device, tiny_onnx, caplog
+):
+    device.unbuildable_input = "left"
+    with pytest.raises(BackendError, match="could not build"):
+        disparity(tiny_onnx)
     with DepthEstimator(tiny_onnx, precision="fp32") as estimator:
-        estimator.estimate(*PAIR)
-        device.calls.clear()
-        estimator.estimate(*PAIR)
-        copies_in, copies_out = ["memcpy_htod_async"] * 2, ["memcpy_dtoh_async"] * 2
-        assert device.calls == [*copies_in, "cuGraphLaunch", *copies_out, "synchronize"]
+        assert estimator.backend == "tensorrt"
+        found_px = estimator.estimate(*PAIR).disparity_px
+        assert estimator.backend == "native"
+    assert "Trying the next back end" in caplog.text
+    assert found_px == pytest.approx(disparity(tiny_onnx, backend="onnxruntime"), abs=0.01)
+
+
+def test_the_host_rectifies_if_only_that_engine_does_not_build(device, tiny_onnx, caplog):
+    device.unbuildable_input = "drift_matrix"
+    found_px = disparity(tiny_onnx)
+    assert "Rectifying on the CPU" in caplog.text
+    assert "cuGraphLaunch" in device.calls
+    assert found_px == pytest.approx(disparity(tiny_onnx, backend="onnxruntime"), abs=0.01)
 
 
 def test_a_failed_capture_falls_back_to_plain_enqueues(device, tiny_onnx, caplog):
@@ -63,15 +94,16 @@ def test_the_cache_is_keyed_by_options_gpu_version_and_code(device, tiny_onnx, m
         disparity(tiny_onnx)
     assert device.builds == 1
     disparity(tiny_onnx, size="96x64")
-    assert device.timings_given == b"timed "
+    assert device.timings_given.startswith(b"timed ")
     device.gpu = device.gpu._replace(compute_capability="8.9")
     disparity(tiny_onnx)
     device.trt.__version__ = "11.0.0"
     disparity(tiny_onnx)
-    assert (device.builds, device.timings_given) == (4, b"")
+    # The network's timings, and those of three of the four engines around it.
+    assert (device.builds, device.timings_given) == (4, b"timed " * 4)
     monkeypatch.setattr(rewriting, "code_hash", lambda *packages: "of an upgrade")
     disparity(tiny_onnx)
-    assert (device.builds, device.timings_given) == (5, b"timed ")
+    assert (device.builds, device.timings_given) == (5, b"timed " * 5)
 
 
 def test_a_damaged_or_refused_cached_engine_is_rebuilt(device, tiny_onnx, empty_cache):
@@ -173,15 +205,15 @@ def test_device_arrays_never_touch_the_host(device, tiny_onnx):
     with DepthEstimator(tiny_onnx, precision="fp32") as estimator:
         estimator.estimate(PAIR[1], PAIR[0])
         views = [device.upload(view, stream) for view in PAIR]
+        estimator.estimate_on_device(*views)
         device.calls.clear()
         result = estimator.estimate_on_device(*views)
-        assert device.calls[-3:] == ["cuMemcpyDtoDAsync", "cuMemcpyDtoDAsync", "cuGraphLaunch"]
-        assert not any(call.startswith("memcpy") for call in device.calls)
+        assert set(device.calls) == {"cuMemcpyDtoDAsync", "execute_async_v3", "cuGraphLaunch"}
         assert result.disparity_px.__cuda_array_interface__["stream"] == stream
         device.synchronize(stream)
         found_px, confidence = map(device.download, (result.disparity_px, result.confidence))
         expected = estimator.estimate(*PAIR)
-    assert np.array_equal(found_px.clip(0), expected.disparity_px)
+    assert np.array_equal(found_px, expected.disparity_px)
     assert np.array_equal(confidence, expected.confidence)
 
 
@@ -194,7 +226,7 @@ def test_device_arrays_that_cannot_be_used(device, tiny_onnx):
         "Give uint8 RGB": (device.upload(PAIR[0].astype(np.float32)), good),
         "contiguous": (good, gapped),
         "one size": (good, wide),
-        "not resized": (wide, wide),
+        "channels": (good, device.upload(PAIR[0][..., 0])),
         "different streams": (good, device.upload(PAIR[0], stream=7), 9),
     }
     with DepthEstimator(tiny_onnx) as estimator:

@@ -1,0 +1,165 @@
+"""The path of a frame on a GPU back end, where the host only checks what the GPU has made."""
+
+import logging
+import threading
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+from edgestereo.errors import BackendError, ModelError
+from edgestereo.formats.arrays import Array, Size, size_of
+from edgestereo.formats.pixels import to_8_bit_pair
+from edgestereo.geometry.alignment import Pyramid
+from edgestereo.geometry.rig import Rig
+from edgestereo.geometry.vertical_alignment import Drift
+from edgestereo.runtime.device_arrays import DeviceArray
+from edgestereo.runtime.device_frames import DeviceFrames
+from edgestereo.runtime.graphs.layout import FrameLayout
+from edgestereo.runtime.postprocess import Inferred, max_disparity_px
+from edgestereo.runtime.preprocess import Preprocessor
+from edgestereo.runtime.result import Deferred, DepthResult, DeviceResult
+from edgestereo.runtime.session import Session
+from edgestereo.runtime.sources.base import StereoFrame
+from edgestereo.runtime.validity import PairProcessor
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class DevicePair:
+    """A preprocessed pair on the GPU. It is valid until the next one is made."""
+
+    frames: DeviceFrames
+    rig: Rig | None  # of the frame
+
+    def views(self) -> tuple[Pyramid, Pyramid]:
+        left, right, *halves = self.frames.download(
+            "left_grey", "right_grey", "left_half", "right_half"
+        )
+        return Pyramid(left, halves[0]), Pyramid(right, halves[1])
+
+    def samples(self) -> list[Array]:
+        return self.frames.download("left_sample", "right_sample")
+
+    def without_drift(self, drift: Drift) -> "DevicePair":
+        if any(drift):
+            self.frames.undo_drift(drift)
+        return self
+
+    def infer(self, session: Session) -> Inferred:
+        self.frames.infer(session)
+        held, summary = self.frames.hold()
+        session.require_finite([summary])
+        disparity_px, confidence, too_near, left, depth_m = (
+            Deferred(partial(held.read, name))
+            for name in ("disparity", "confidence", "too_near_mask", "image", "depth")
+        )
+        limit_px = max_disparity_px(session.model, self.frames.layout.letterbox)
+        rig = self.rig and self.rig.rectified()
+        result = DepthResult(disparity_px, confidence, too_near, left, rig, limit_px)
+        if rig:
+            result.supply_depth(depth_m)
+        return Inferred(result, *summary[1:].tolist())
+
+
+class DevicePipeline:
+    """An estimator's work on the GPU. It keeps what the latest layout of frames needs."""
+
+    def __init__(self, preprocess: Preprocessor, session: Session) -> None:
+        self._preprocess, self._session = preprocess, session
+        self.lock = threading.RLock()
+        # By the caller's stream, with None for frames from the host.
+        self._frames: dict[int | None, tuple[object, DeviceFrames]] = {}
+        self._failed = False
+        self._rig: Rig | None = None  # of the frame that was uploaded last
+
+    def _layout(self, size: Size, channels: int, rig: Rig | None) -> FrameLayout:
+        raw = bool(rig and rig.is_raw)
+        return FrameLayout(self._preprocess.letterbox(size, rig), channels, raw)
+
+    def _open(self, layout: FrameLayout, stream: int | None, key: object) -> DeviceFrames:
+        if stream in self._frames and self._frames[stream][0] != key:
+            self._frames.pop(stream)[1].close()
+        if stream not in self._frames:
+            with self._session.library_errors(layout.letterbox.padded):
+                device = self._session.open_device(stream)
+                outputs = list(self._session.model.signature.outputs)
+                self._frames[stream] = key, DeviceFrames(device, layout, outputs, self.lock)
+        return self._frames[stream][1]
+
+    def upload(self, frame: StereoFrame) -> Size | None:
+        """Start on a frame of 8-bit views. Return the network's size, or None to use the host."""
+        size = size_of(frame.left)
+        self._rig = frame.rig and frame.rig.for_frame(size)
+        layout = self._layout(size, 1 if frame.left.ndim == 2 else 3, self._rig)
+        self._session.load(padded := layout.letterbox.padded)
+        if self._failed or not self._session.backend.has_device:
+            return None
+        try:
+            frames = self._open(layout, None, layout)
+        except (BackendError, ModelError) as cause:
+            log.warning("Rectifying on the CPU, since the GPU could not. %s", str(cause))
+            self._failed = True
+            return None
+        with self._session.library_errors(padded):
+            frames.upload_frames([frame.left, frame.right])
+        return padded
+
+    def preprocess(self, frame: StereoFrame, drift: Drift) -> DevicePair:
+        """Preprocess the frame that was uploaded last."""
+        (frames := self._frames[None][1]).rectify(self._rig, drift)
+        return DevicePair(frames, self._rig)
+
+    def estimate(self, views: list[DeviceArray], rig: Rig | None, stream: int) -> DeviceResult:
+        """Queue all the steps for views on the GPU. `rig` is that of their size."""
+        _, height, width, channels = views[0].shape
+        layout = self._layout(Size(width, height), channels, rig)
+        with self.lock:
+            self._session.load(layout.letterbox.padded)
+            # A new rig gets new buffers, since earlier work may still be reading the old maps.
+            frames = self._open(layout, stream, (layout, rig))
+            with self._session.library_errors(layout.letterbox.padded):
+                frames.bind_frames(views)
+                frames.rectify(rig)
+                buffers = frames.infer(self._session)
+            disparity_px, confidence, too_near, depth_m = (
+                replace(buffers[name], shape=(height, width), owner=frames)
+                for name in ("disparity", "confidence", "too_near", "depth")
+            )
+        return DeviceResult(disparity_px, confidence, too_near, depth_m if rig else None)
+
+    def close(self) -> None:
+        with self.lock:
+            self._failed = True
+            while self._frames:
+                self._frames.popitem()[1][1].close()
+
+
+class _Waiting(NamedTuple):
+    frame: StereoFrame
+
+
+class DeviceProcessor:
+    """Runs a `PairProcessor`, or its subclass, on the GPU. Its checks are the same code."""
+
+    def __init__(
+        self,
+        kind: type[PairProcessor],
+        preprocess: Preprocessor,
+        session: Session,
+        pipeline: DevicePipeline,
+    ) -> None:
+        self._pipeline, self._session = pipeline, session
+        self._on_host = kind(preprocess, session)
+        self._on_device = kind(preprocess, session, pipeline.preprocess)
+
+    def prepare(self, frame: StereoFrame) -> _Waiting:
+        left, right = to_8_bit_pair(frame.left, frame.right, frame.bit_depth)
+        return _Waiting(replace(frame, left=left, right=right))
+
+    def infer(self, prepared: _Waiting) -> DepthResult:
+        with self._pipeline.lock:
+            if size := self._pipeline.upload(prepared.frame):
+                with self._session.library_errors(size):
+                    return self._on_device.infer(self._on_device.prepare(prepared.frame))
+        return self._on_host.infer(self._on_host.prepare(prepared.frame))

@@ -1,0 +1,1 @@
+"""The work around the network, from raw frames to metres, as ONNX graphs."""
