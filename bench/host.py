@@ -25,6 +25,7 @@ from edgestereo.geometry.rectification import unrectify
 from edgestereo.geometry.rig import Rig
 from edgestereo.models.loading import load_model
 from edgestereo.models.signature import Shape
+from edgestereo.runtime import device_pipeline
 from edgestereo.runtime.backends.base import Backend, SessionOptions
 from edgestereo.runtime.backends.device import Device
 from edgestereo.runtime.backends.registry import BACKENDS
@@ -169,6 +170,7 @@ def measure(size: Size, rounds: int, clock: Callable[[], float]) -> dict[str, di
         stub = type("Stub", (_StubBackend,), attributes | {"has_device": on_gpu})
         with (
             patch.dict(BACKENDS, stub=stub),
+            patch.object(device_pipeline, "check_against_host"),  # which the stub would fail
             DepthEstimator(_MODEL, rig=frame.rig, backend="stub") as estimator,
         ):
             timed = calls(estimator, on_gpu=on_gpu).items()

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import onnx
@@ -28,7 +29,7 @@ def build_checked_engine(
     progress: BuildProgress | None = None,
 ) -> tuple[bytes, ModelCard, Parity]:
     """Return the plan, its card and its parity error. `options.size` is None for a size range."""
-    graph, card, _ = convert(model, options)
+    graph, card, _ = convert(model, replace(options, for_gpu=True))
     log.info("Building a TensorRT engine for %s at %s. This can take minutes.", model.name, sizes)
     bounds = sizes.smallest, sizes.usual, sizes.largest
     profile = {name: list(map(x.shape_at, bounds)) for name, x in model.signature.inputs.items()}

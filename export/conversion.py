@@ -28,6 +28,7 @@ class ExportOptions:
     min_size: Size | None = None  # this and the rest are for engines only
     max_size: Size | None = None
     workspace_mb: int | None = None
+    for_gpu: bool = False  # no flag: what an INT8 graph does not quantise becomes FP16
 
 
 def check_precision(model: Model, precision: str) -> None:

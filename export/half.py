@@ -8,7 +8,13 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from edgestereo.export.dataflow import feature_nodes
-from edgestereo.export.graphs import Arrays, element_types, plain_runner, replace_nodes
+from edgestereo.export.graphs import (
+    Arrays,
+    element_types,
+    plain_for_tensorrt,
+    plain_runner,
+    replace_nodes,
+)
 
 FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 # A quarter of the largest FP16 number leaves room for scenes harsher than the samples.
@@ -17,12 +23,14 @@ _SAFE_MAGNITUDE = float(np.finfo(np.float16).max) / 4
 
 def to_half(graph: onnx.ModelProto, samples: Iterable[Arrays]) -> onnx.ModelProto:
     """Return a copy with features in FP16. Geometry, and what nears overflow, stays FP32."""
-    graph, types = copy.deepcopy(graph), element_types(graph)
-    inputs = {each.name for each in graph.graph.input}
+    types = element_types(graph := plain_for_tensorrt(graph))
+    inputs, quantised = {each.name for each in graph.graph.input}, _quantised_layers(graph)
     candidates = [
         node
         for node in feature_nodes(graph)
-        if types[node.output[0]] == FLOAT and (node.op_type != "Cast" or node.input[0] in inputs)
+        if types[node.output[0]] == FLOAT
+        and node.output[0] not in quantised
+        and (node.op_type != "Cast" or node.input[0] in inputs)
     ]
     probed = {name for node in candidates for name in _float_tensors(node, types)}
     peaks = _peak_magnitudes(graph, probed, samples)
@@ -36,6 +44,18 @@ def to_half(graph: onnx.ModelProto, samples: Iterable[Arrays]) -> onnx.ModelProt
         inserter.add(node, HALF if node.output[0] in half_nodes else FLOAT)
     replace_nodes(graph, inserter.nodes)
     return graph
+
+
+def _quantised_layers(graph: onnx.ModelProto) -> set[str]:
+    """Return the outputs of the nodes that TensorRT fuses into INT8 layers.
+
+    Opset 17 types them as FP32, and a Cast between them would part them.
+    """
+    nodes = graph.graph.node
+    tensors = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    for operator in ("Conv", "Relu"):
+        tensors |= {n.output[0] for n in nodes if n.op_type == operator and n.input[0] in tensors}
+    return tensors
 
 
 def _float_inputs(node: onnx.NodeProto, types: dict[str, int]) -> list[int]:

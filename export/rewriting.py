@@ -83,9 +83,10 @@ def convert(model: Model, options: ExportOptions) -> Converted:
     if size:
         check_size_fits(model, size)
     check_graph(graph := _source_graph(model), model.name)
-    if precision != model.card.precision:
-        log.info("Converting %s to %s", model.name, precision)
-        (rewrite, count), crop = _REWRITES[precision], model.card.size or samples.CALIBRATION_SIZE
+    steps = [precision] if precision != model.card.precision else []
+    for step in [*steps, "fp16"] if options.for_gpu and precision == "int8" else steps:
+        log.info("Converting %s to %s", model.name, step)
+        (rewrite, count), crop = _REWRITES[step], model.card.size or samples.CALIBRATION_SIZE
         graph = rewrite(graph, samples.calibration_samples(crop, count, options.calibration_pairs))
     if size and size != model.card.size:
         graph = fix_size(graph, size)

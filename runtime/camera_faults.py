@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 
 import cv2
 import numpy as np
@@ -42,8 +43,7 @@ class CameraFaults:
         before, self._samples = self._samples, samples
         elapsed_ns, self._timestamp_ns = timestamp_ns - self._timestamp_ns, timestamp_ns
         for name, view in zip(_SIDES, views, strict=True):
-            lit = [view[::2, ::2, channel] > _BLACK_LEVEL for channel in range(view.shape[2])]
-            if sum(map(np.count_nonzero, lit)) < _MIN_LIT_SHARE * len(lit) * lit[0].size:
+            if _is_black(view):
                 return [f"The {name} view is black. Check its lens cap and exposure."]
         if not before or before[0].shape != samples[0].shape:
             self._other_at_stop = [None, None]
@@ -74,9 +74,20 @@ class CameraFaults:
         if (at_stop := self._other_at_stop[side]) is None:
             at_stop = self._other_at_stop[side] = other_before
             self._still_frames[side] = 0
-        self._still_frames[side] += bool(np.mean(other != other_before) > _MIN_CHANGED_SHARE)
-        moved = np.mean(cv2.absdiff(other, at_stop) > _MOTION_LEVELS) > _MIN_CHANGED_SHARE
-        return bool(moved) or self._still_frames[side] >= _NOISY_FRAMES
+        self._still_frames[side] += _is_change(other != other_before)
+        moved = _is_change(cv2.absdiff(other, at_stop) > _MOTION_LEVELS)
+        return moved or self._still_frames[side] >= _NOISY_FRAMES
+
+
+def _is_black(sample: Image) -> bool:
+    values = sample[::2, ::2]
+    # A channel at a time, which NumPy does faster. In most views, the first has enough light.
+    lit = accumulate(np.count_nonzero(values[..., each] > _BLACK_LEVEL) for each in range(3))
+    return all(count / values.size < _MIN_LIT_SHARE for count in lit)
+
+
+def _is_change(changed: Array) -> bool:
+    return bool(np.count_nonzero(changed) / changed.size > _MIN_CHANGED_SHARE)
 
 
 def _shift_px(before: Array, after: Array) -> float:

@@ -85,8 +85,9 @@ class DeviceFrames:
         self._rig: tuple[Rig | None, Drift] | None = None
         self._warped = NO_DRIFT
 
-    def _run(self, stage: str) -> None:
-        self.device.run(stage, {name: self._bound[name] for name in self._tensors[stage]})
+    def _run(self, stage: str, others: Mapping[str, DeviceArray] | None = None) -> None:
+        buffers = {**self._bound, **others} if others else self._bound
+        self.device.run(stage, {name: buffers[name] for name in self._tensors[stage]})
 
     def _upload(self, values: Mapping[str, Array]) -> None:
         for name, each in values.items():
@@ -157,12 +158,19 @@ class DeviceFrames:
     def infer(self, session: Session) -> Mapping[str, DeviceArray]:
         """Queue the network and the steps after it. Return the buffers by tensor name."""
         inputs = {side: self._buffers[side] for side in SIDES}
-        for name, output in session.run_on_device(inputs, self.device.stream).items():
-            self._bound[f"network_{name}"] = output
-        self._run("depth")
-        for name in session.model.signature.outputs:
-            del self._bound[f"network_{name}"]  # its owner is the network, which may be unloaded
+        return self.postprocess(session.run_on_device(inputs, self.device.stream))
+
+    def postprocess(self, outputs: Mapping[str, DeviceArray]) -> Mapping[str, DeviceArray]:
+        # They are not kept, since their owner is the network, which may be unloaded.
+        self._run("depth", {f"network_{name}": each for name, each in outputs.items()})
         return self._bound
+
+    def upload_outputs(self, outputs: Mapping[str, Array]) -> dict[str, DeviceArray]:
+        """Return new buffers that hold stand-ins for the network's outputs."""
+        buffers = {name: self.device.allocate(x.shape, "float32") for name, x in outputs.items()}
+        for name, values in outputs.items():
+            self.device.upload(buffers[name], values)
+        return buffers
 
     def hold(self) -> tuple[HeldMaps, Array]:
         """Wait for `infer`. Return its maps, and the `summary` of `stages.py`.

@@ -2,8 +2,9 @@
 
 import logging
 import threading
+from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from edgestereo.errors import BackendError, ModelError
@@ -13,16 +14,19 @@ from edgestereo.geometry.alignment import Pyramid
 from edgestereo.geometry.rig import Rig
 from edgestereo.geometry.vertical_alignment import Drift
 from edgestereo.runtime.device_arrays import DeviceArray
+from edgestereo.runtime.device_check import check_against_host
 from edgestereo.runtime.device_frames import DeviceFrames
 from edgestereo.runtime.graphs.layout import FrameLayout
 from edgestereo.runtime.postprocess import Inferred, max_disparity_px
 from edgestereo.runtime.preprocess import Preprocessor
-from edgestereo.runtime.result import Deferred, DepthResult, DeviceResult
+from edgestereo.runtime.result import DepthResult, DeviceResult, deferred
 from edgestereo.runtime.session import Session
 from edgestereo.runtime.sources.base import StereoFrame
 from edgestereo.runtime.validity import PairProcessor
 
 log = logging.getLogger(__name__)
+
+_rectified = lru_cache(maxsize=4)(Rig.rectified)
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,11 @@ class DevicePair:
         held, summary = self.frames.hold()
         session.require_finite([summary])
         disparity_px, confidence, too_near, left, depth_m = (
-            Deferred(partial(held.read, name))
+            deferred(partial(held.read, name))
             for name in ("disparity", "confidence", "too_near_mask", "image", "depth")
         )
         limit_px = max_disparity_px(session.model, self.frames.layout.letterbox)
-        rig = self.rig and self.rig.rectified()
+        rig = self.rig and _rectified(self.rig)
         result = DepthResult(disparity_px, confidence, too_near, left, rig, limit_px)
         if rig:
             result.supply_depth(depth_m)
@@ -70,6 +74,7 @@ class DevicePipeline:
         self.lock = threading.RLock()
         # By the caller's stream, with None for frames from the host.
         self._frames: dict[int | None, tuple[object, DeviceFrames]] = {}
+        self._checked: set[FrameLayout] = set()
         self._failed = False
         self._rig: Rig | None = None  # of the frame that was uploaded last
 
@@ -77,15 +82,23 @@ class DevicePipeline:
         raw = bool(rig and rig.is_raw)
         return FrameLayout(self._preprocess.letterbox(size, rig), channels, raw)
 
-    def _open(self, layout: FrameLayout, stream: int | None, key: object) -> DeviceFrames:
+    def _open(self, layout: FrameLayout, rig: Rig | None, stream: int | None) -> DeviceFrames:
+        # On a caller's stream, a new rig gets new buffers: earlier work may still read the old.
+        key = layout, self._session.backend, stream and rig
         if stream in self._frames and self._frames[stream][0] != key:
             self._frames.pop(stream)[1].close()
         if stream not in self._frames:
             with self._session.library_errors(layout.letterbox.padded):
-                device = self._session.open_device(stream)
-                outputs = list(self._session.model.signature.outputs)
-                self._frames[stream] = key, DeviceFrames(device, layout, outputs, self.lock)
+                if layout not in self._checked:
+                    with closing(self._load(layout, None)) as trial:
+                        check_against_host(trial, self._preprocess, rig)
+                    self._checked.add(layout)
+                self._frames[stream] = key, self._load(layout, stream)
         return self._frames[stream][1]
+
+    def _load(self, layout: FrameLayout, stream: int | None) -> DeviceFrames:
+        outputs = list(self._session.model.signature.outputs)
+        return DeviceFrames(self._session.open_device(stream), layout, outputs, self.lock)
 
     def upload(self, frame: StereoFrame) -> Size | None:
         """Start on a frame of 8-bit views. Return the network's size, or None to use the host."""
@@ -96,7 +109,7 @@ class DevicePipeline:
         if self._failed or not self._session.backend.has_device:
             return None
         try:
-            frames = self._open(layout, None, layout)
+            frames = self._open(layout, self._rig, None)
         except (BackendError, ModelError) as cause:
             log.warning("Rectifying on the CPU, since the GPU could not. %s", str(cause))
             self._failed = True
@@ -116,8 +129,7 @@ class DevicePipeline:
         layout = self._layout(Size(width, height), channels, rig)
         with self.lock:
             self._session.load(layout.letterbox.padded)
-            # A new rig gets new buffers, since earlier work may still be reading the old maps.
-            frames = self._open(layout, stream, (layout, rig))
+            frames = self._open(layout, rig, stream)
             with self._session.library_errors(layout.letterbox.padded):
                 frames.bind_frames(views)
                 frames.rectify(rig)
@@ -130,7 +142,6 @@ class DevicePipeline:
 
     def close(self) -> None:
         with self.lock:
-            self._failed = True
             while self._frames:
                 self._frames.popitem()[1][1].close()
 

@@ -13,7 +13,7 @@ from edgestereo.geometry.rig import Rig
 from edgestereo.geometry.vertical_alignment import NO_DRIFT, Drift, undo_drift
 from edgestereo.models.base import Model
 from edgestereo.runtime.letterbox import Letterbox, plan_letterbox
-from edgestereo.runtime.result import Deferred
+from edgestereo.runtime.result import deferred
 from edgestereo.runtime.sources.base import StereoFrame
 
 
@@ -23,7 +23,7 @@ class Preprocessed:
     letterbox: Letterbox
     views: tuple[Image, Image]  # rectified and resized, but not padded
     inputs: dict[str, Array]
-    left: Image | Deferred  # rectified, at the frame's size, and not the caller's buffer
+    left: Image  # rectified, at the frame's size, not the caller's buffer, and maybe `deferred`
     rig: Rig | None  # of `left`
     outside: Array | None  # flat indices of the pixels of `left` that the raw frame lacks
     drift: Drift  # what was corrected in the right view
@@ -66,14 +66,13 @@ class Preprocessor:
         size = size_of(views[0])
         rig = frame.rig and frame.rig.for_frame(size)
         letterbox, outside = self.letterbox(size, rig), None
-        full_left: Image | Deferred
         if rig and rig.is_raw:
             left = to_rgb(rectifier(rig, 0, letterbox.resized, NO_DRIFT)(views[0]))
             right = rectifier(rig, 1, letterbox.resized, drift)(views[1])
             full_size = rectifier(rig, 0, size, NO_DRIFT)
             full_left, outside = left, full_size.outside
             if letterbox.resized != size:
-                full_left = Deferred(partial(_rectified, full_size, _own(views[0], frame.left)))
+                full_left = deferred(partial(_rectified, full_size, _own(views[0], frame.left)))
         else:
             left, right = map(letterbox.shrunk, views)
             left, full_left = to_rgb(left), _own(to_rgb(views[0]), frame.left)

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from edgestereo.errors import CalibrationError, InputError
-from edgestereo.formats.arrays import Array, FloatMap, Mask
+from edgestereo.formats.arrays import Array, FloatMap, Image, Mask
 from edgestereo.geometry.depth import depth_from_disparity, points_from_depth
 from edgestereo.geometry.rig import Rig
 from edgestereo.runtime.device_arrays import DeviceArray
@@ -21,7 +21,7 @@ _MIN_TOTAL_DISPARITY_PX = 1.0
 _FAR_END_PX = 0.5
 
 
-class Deferred:
+class _Deferred:
     """An array that is made, or copied from the GPU, when it is first read."""
 
     def __init__(self, make: Callable[[], Array]) -> None:
@@ -31,22 +31,9 @@ class Deferred:
         return np.asarray, (self.make(),)
 
 
-class _ArrayField:
-    """A field that is given an array or a `Deferred`, and always reads as an array."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, result: object, owner: type | None = None) -> Array:
-        if result is None:
-            raise AttributeError(self._name)  # so the field has no default
-        value = vars(result)[self._name]
-        if isinstance(value, Deferred):
-            value = vars(result)[self._name] = value.make()
-        return value  # type: ignore[no-any-return]
-
-    def __set__(self, result: object, value: Array | Deferred) -> None:
-        vars(result)[self._name] = value
+def deferred(make: Callable[[], Array]) -> Array:
+    """Return a stand-in for an array of a `DepthResult`. Nothing else may read it."""
+    return cast(Array, _Deferred(make))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,17 +50,25 @@ class DepthResult:
         problems: Why this pair gives no distance, with the remedy. Empty if all is well.
     """
 
-    disparity_px: _ArrayField = _ArrayField()
-    confidence: _ArrayField = _ArrayField()
-    too_near: _ArrayField = _ArrayField()
-    left: _ArrayField = _ArrayField()
+    disparity_px: FloatMap
+    confidence: FloatMap
+    too_near: Mask
+    left: Image
     rig: Rig | None
     max_disparity_px: float | None
     problems: tuple[str, ...] = ()
 
-    def supply_depth(self, depth_m: Deferred) -> None:
+    if not TYPE_CHECKING:  # where it would hide misspelt attributes
+
+        def __getattribute__(self, name: str) -> Any:
+            value = object.__getattribute__(self, name)
+            if isinstance(value, _Deferred):
+                value = vars(self)[name] = value.make()
+            return value
+
+    def supply_depth(self, depth_m: FloatMap) -> None:
         """Give `depth_m` as the GPU made it. A copy from `dataclasses.replace` makes its own."""
-        vars(self)["_supplied_depth_m"] = depth_m
+        vars(self)["depth_m"] = depth_m
 
     def as_frame(self, **details: Any) -> "DepthFrame":
         """Add the fields of a stream's frame, and leave each deferred array unread."""
@@ -101,9 +96,7 @@ class DepthResult:
     @cached_property
     def depth_m(self) -> FloatMap:
         """(H, W) float32 metres along the optical axis. NaN is unknown, too near or too far."""
-        if (supplied := vars(self).get("_supplied_depth_m")) is None:
-            return self.confident_depth_m()
-        return supplied.make() if isinstance(supplied, Deferred) else np.asarray(supplied)
+        return self.confident_depth_m()
 
     def confident_depth_m(self, min_confidence: float = DEFAULT_MIN_CONFIDENCE) -> FloatMap:
         """Return `depth_m` at another threshold. At 0, it is dense within the range.

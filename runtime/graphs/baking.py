@@ -72,7 +72,7 @@ def export_baked(
     rig = rig.for_frame(frame)
     layout = FrameLayout(preprocess.letterbox(frame, rig), 3, rig.is_raw)
     if target := path.suffix.lower() in ENGINE_SUFFIXES and host.find_target():
-        options = replace(options, precision=engine_precision(model, options))
+        options = replace(options, precision=engine_precision(model, options), for_gpu=True)
     network, card, _ = convert(model, replace(options, size=layout.letterbox.padded))
     check_graph(graph := bake(network, layout, rig, depth_filter), f"{model.name} with its rig")
     card = card.model_copy(update={"size": frame, "baked": _describe(rig, layout, depth_filter)})

@@ -119,7 +119,8 @@ def warp(image: Tensor, size: Size, matrix: Tensor, kernels: Tensor) -> Tensor:
 
 
 def to_grey(image: Tensor) -> Tensor:
-    return (image * _GREY_WEIGHTS).sum([3]).rounded()
+    weighted: Tensor = image * _GREY_WEIGHTS
+    return weighted.sum([3]).rounded()
 
 
 def _reflected(side_px: int, margin_px: int) -> Array:

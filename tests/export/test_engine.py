@@ -45,7 +45,7 @@ def model_named(name):
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 @pytest.mark.parametrize("name", SIZES)
 def test_every_model_builds_in_every_precision(name, precision):
-    graph = convert(model_named(name), ExportOptions(precision, SIZES[name])).graph
+    graph = convert(model_named(name), ExportOptions(precision, SIZES[name], for_gpu=True)).graph
     steps = []
     built = build_engine(graph.SerializeToString(), progress=lambda *step: steps.append(step))
     assert len(built.plan) > 100_000

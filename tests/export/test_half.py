@@ -33,6 +33,11 @@ def test_fp16_halves_the_convolutions_and_never_the_geometry(tmp_path):
     assert {types[node.output[0]] for node in convolutions} == {TensorProto.FLOAT16}
     assert TensorProto.FLOAT16 not in {types[name] for name in geometry_tensors(graph)}
     assert card.precision == "fp16"
+    makers = {name: node for node in graph.graph.node for name in node.output}
+    for split in (node for node in graph.graph.node if node.op_type == "Split"):
+        source = makers[split.input[0]]
+        assert (makers[source.input[0]] if source.op_type == "Cast" else source).op_type != "Conv"
+    assert {n.op_type for n in graph.graph.node if {"left", "right"} & {*n.input}} == {"Cast"}
     assert 1e-4 < report["gap"]["mean_px"] < 0.02
     # FP16 disparity would move in steps of 0.125 px here.
     far_px = plain_runner(emulate_half(graph))(as_inputs(*shifted_pair(170, 400)))["disparity"]

@@ -3,8 +3,10 @@
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
+from edgestereo.export.conversion import ExportOptions
 from edgestereo.export.graphs import element_types
 from edgestereo.export.int8 import to_int8
+from edgestereo.export.rewriting import convert
 from edgestereo.export.samples import as_inputs
 from edgestereo.models.loading import load_model
 from edgestereo.models.onnx_file import read_onnx
@@ -50,3 +52,15 @@ def test_only_wide_spatial_convolutions_are_quantised_with_a_scale_for_each_chan
     assert {min(shape[:2]) >= 8 and shape[2] > 1 for shape in quantised} == {True}
     assert {min(shape[:2]) >= 8 and shape[2] > 1 for shape in plain} == {False}
     assert TensorProto.FLOAT16 not in element_types(graph).values()
+
+
+def test_for_a_gpu_the_other_convolutions_are_fp16(tiny_onnx):
+    options = ExportOptions("int8", tolerance_px=5, for_gpu=True)
+    graph = convert(load_model(tiny_onnx), options).graph
+    types, makers = element_types(graph), {n.output[0]: n.op_type for n in graph.graph.node}
+    kinds = {
+        (makers[node.input[0]] == "DequantizeLinear", types[node.output[0]])
+        for node in graph.graph.node
+        if node.op_type == "Conv"
+    }
+    assert kinds == {(True, TensorProto.FLOAT), (False, TensorProto.FLOAT16)}

@@ -62,9 +62,9 @@ class TensorRtDevice(Device):
             )
 
     def load(self, name: str, graph: "onnx.ModelProto") -> None:
-        from edgestereo.export.checked_engine import build_plan
-
         def build() -> bytes:
+            from edgestereo.export.checked_engine import build_plan
+
             return build_plan(graph, target, None, None, self._progress)
 
         target = find_target()

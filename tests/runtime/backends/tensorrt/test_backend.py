@@ -6,8 +6,9 @@ import logging
 import numpy as np
 import pytest
 
-from edgestereo import BackendError, DepthEstimator, InputError, ModelError
+from edgestereo import BackendError, DepthEstimator, InputError, ModelError, Rig
 from edgestereo.export import rewriting
+from edgestereo.runtime.graphs import steps
 from tests.support import fail, files_under, save_pair, shifted_pair, succeed, succeed_json
 
 PAIR = shifted_pair(width=128, height=64)
@@ -73,6 +74,15 @@ def test_the_host_rectifies_if_only_that_engine_does_not_build(device, tiny_onnx
     assert "Rectifying on the CPU" in caplog.text
     assert "cuGraphLaunch" in device.calls
     assert found_px == pytest.approx(disparity(tiny_onnx, backend="onnxruntime"), abs=0.01)
+
+
+def test_the_host_rectifies_if_the_gpus_depth_is_wrong(device, tiny_onnx, caplog, monkeypatch):
+    right = steps.masked_depth
+    monkeypatch.setattr(steps, "masked_depth", lambda x: (right(x)[0] * 1.01, right(x)[1]))
+    with DepthEstimator(tiny_onnx, precision="fp32", rig=Rig(focal_px=99, baseline_m=1)) as gpu:
+        result = gpu.estimate(*PAIR)
+    assert "'depth' differs from the CPU's" in caplog.text
+    assert np.array_equal(result.depth_m, result.confident_depth_m(), equal_nan=True)
 
 
 def test_a_failed_capture_falls_back_to_plain_enqueues(device, tiny_onnx, caplog):
