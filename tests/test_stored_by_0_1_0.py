@@ -59,10 +59,14 @@ phases = [{width = 64, height = 64, batch = 2, max_disparity_px = 16}]
     assert load_state(stopped_run).steps == 42
 
 
-def test_a_study_keeps_its_back_end_and_its_confidence_head(tmp_path):
-    shutil.copy(ROOT / "studies/zero-rt/study.db", tmp_path)
-    options = "--objective", "latency", "--size", "640x192", "--max-latency-ms", 39
-    succeed("search", "--family", "zero-rt", "--trials", 500, *options, "-o", tmp_path)
+def test_a_study_keeps_its_back_end_its_confidence_head_and_its_results(tmp_path):
+    """It holds two candidates timed on ONNX Runtime, of which the first was trained for a step."""
+    shutil.copy(FIXTURES / "0.1.0/study.db", tmp_path)
+    options = "--objective", "latency", "--size", "64x64", "--trials", 2
+    succeed("search", "--family", "zero-rt", *options, "-o", tmp_path)
     best = json.loads((tmp_path / "best.json").read_text())
     assert best["found_by"]["settings"]["timing"]["backend"] == "onnxruntime"
     assert best["architecture"]["confidence"] == {"width": 16}
+    winner = best["found_by"]["winner"]
+    assert (winner["parameters"], winner["latency_ms"]) == (278_563, 2.051)
+    assert winner["bad_percent"] == pytest.approx(58.26, abs=0.01)

@@ -11,7 +11,7 @@ from edgestereo.cli.training_options import (
     budget_options,
     device_options,
     prepare_process,
-    run_lesson,
+    run_training,
     workers_option,
 )
 from edgestereo.errors import InputError, needs_extra
@@ -49,7 +49,7 @@ def train(source: str, output: Path, data: Path | None, threads: int | None, **g
     stored = stored_model(output)
     stereo = stored.network.stereo if isinstance(stored, RetrievalCheckpoint) else None
     task = RetrievalTask(recipe, data or Path(source).parent, stereo)
-    run_lesson(task, recipe, output, **running)
+    run_training(task, recipe, output, **running)
 
 
 @click.command("eval")

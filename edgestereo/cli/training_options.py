@@ -1,10 +1,10 @@
-"""What the commands that train have in common."""
+"""Options and progress reporting for the commands that train."""
 
-import datetime
 import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
@@ -25,16 +25,15 @@ log = logging.getLogger(__name__)
 _LOG_EVERY_S = 30
 
 budget_options = together(
-    click.option("--steps", type=int, help="A budget in steps, in place of the recipe's."),
-    click.option("--minutes", type=float, help="A budget in minutes, in place of the recipe's."),
-    click.option("--seed", type=int, help="In place of the recipe's."),
+    click.option("--steps", type=int, help="Train this many steps, not the recipe's budget."),
+    click.option("--minutes", type=float, help="Train this long, not the recipe's budget."),
+    click.option("--seed", type=int, help="Replaces the recipe's seed."),
 )
 device_options = together(
     click.option("--device", type=choice("auto", "cpu", "cuda"), default="auto"),
-    click.option(
-        "--threads", type=click.IntRange(1, 1024), help="CPU threads. [default: all cores]"
-    ),
+    click.option("--threads", type=click.IntRange(1, 1024), help="[default: all CPU cores]"),
 )
+# Except for --threads, these are the fields of `StudyOptions`.
 study_options = together(
     click.option("-o", "--output", type=PATH, required=True, help="The study's folder."),
     click.option(
@@ -44,12 +43,13 @@ study_options = together(
         help="A database that several machines share. [default: a file in the folder]",
     ),
     click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0),
-    click.option("--max-latency-ms", type=FiniteRange(0, min_open=True), help="A hard budget."),
-    backend_option(help="For the latency."),
-    click.option("--precision", type=choice(*get_args(Precision)), help="For the latency."),
     click.option(
-        "--size", type=SIZE, default="1242x375", show_default=True, help="For the latency."
+        "--max-latency-ms", type=FiniteRange(0, min_open=True), help="A latency limit."
     ),
+    backend_option(help="The back end to time."),
+    click.option("--precision", type=choice(*get_args(Precision)), help="The precision to time."),
+    click.option("--size", type=SIZE, default="1242x375", show_default=True, help="Size to time."),
+    device_options,
 )
 workers_option = click.option(
     "--workers",
@@ -59,36 +59,37 @@ workers_option = click.option(
 
 
 def prepare_process(job: str, threads: int | None) -> None:
+    """Check that the `train` extra is installed, and configure this process for training."""
     with needs_extra("train", job):
         import skimage  # noqa: F401
         import tensorboard  # noqa: F401
 
-        from edgestereo.training.ranks import is_first_rank
-        from edgestereo.training.trainer import tune_process
-    tune_process(threads)
-    if not is_first_rank():
+        from edgestereo.training.ranks import is_rank_zero
+        from edgestereo.training.trainer import configure_process
+    configure_process(threads)
+    if not is_rank_zero():
         logging.getLogger("edgestereo").setLevel(logging.WARNING)
 
 
 @contextmanager
 def training_progress(*, shown: bool = True) -> Iterator[Callable[["Progress"], None]]:
-    """A bar on a terminal, and a line now and then in a log."""
+    """Yield a callback that draws a bar on a terminal, or else logs a line every 30 s."""
     with progress_bars(shown=shown) as bars:
-        task, logged_at = bars.add_task("Training", total=1), -float(_LOG_EVERY_S)
+        task, logged_at = bars.add_task("Starting", total=1), -float(_LOG_EVERY_S)
 
         def report(progress: "Progress") -> None:
             nonlocal logged_at
-            text = f"Step {progress.steps}, loss {progress.loss:.2f}"
-            bars.update(task, completed=progress.share, description=text)
+            fraction, text, seconds = progress
+            bars.update(task, completed=fraction, description=text)
             if bars.disable and time.monotonic() - logged_at >= _LOG_EVERY_S:
-                left = datetime.timedelta(seconds=round(progress.seconds_left))
-                log.info("%s: %.0f%% done, %s left", text, 100 * progress.share, left)
+                left = "" if seconds is None else f", {timedelta(seconds=round(seconds))} left"
+                log.info("%s: %.0f%% done%s", text, 100 * fraction, left)
                 logged_at = time.monotonic()
 
         yield report
 
 
-def run_lesson(
+def run_training(
     task: "TrainingTask",
     recipe: "RunRecipe",
     output: Path,
@@ -96,16 +97,16 @@ def run_lesson(
     workers: int | None,
     as_json: bool,
 ) -> None:
-    """Under `torchrun`, only the first rank speaks."""
+    """Train and print the result. Under `torchrun`, only rank 0 prints."""
     from edgestereo.training.loop import train
-    from edgestereo.training.ranks import is_first_rank
+    from edgestereo.training.ranks import is_rank_zero
     from edgestereo.training.run_folder import MODEL_NAME
 
-    with training_progress(shown=is_first_rank()) as report:
+    with training_progress(shown=is_rank_zero()) as report:
         state = train(task, recipe, output, device=device, workers=workers, report=report)
-    if is_first_rank() and as_json:
-        figures = {"steps": state.steps, "seconds": state.seconds, "validations": state.validations}
-        print_json({"checkpoint": output / MODEL_NAME, **figures})
-    elif is_first_rank():
+    if is_rank_zero() and as_json:
+        summary = {"steps": state.steps, "seconds": state.seconds, "validations": state.validations}
+        print_json({"checkpoint": output / MODEL_NAME, **summary})
+    elif is_rank_zero():
         spent = f"{counted(state.steps, 'step')}, {state.seconds / 60:.1f} minutes"
         say(f"Wrote {output / MODEL_NAME}: {spent}")

@@ -1,1 +1,1 @@
-"""Stereo samples: procedural scenes, benchmark folders, and the metrics that score them."""
+"""Stereo samples: data-set readers, synthetic scenes, augmentation and error metrics."""

@@ -17,13 +17,13 @@ _SATURATION = (0.0, 1.4)
 class _Strength(NamedTuple):
     colour: float
     hue_turns: float
-    own_colours_chance: float
+    asymmetric_colour_chance: float
     row_jitter_px: int
     stretch: bool
 
 
 _DENSE = _Strength(0.4, 0.16, 0.2, 2, stretch=True)
-# Sparse truth mostly comes with photographs, which have such faults already.
+# Sparse ground truth mostly comes with real photographs, which have such flaws already.
 _SPARSE = _Strength(0.3, 0.095, 0.0, 0, stretch=False)
 
 
@@ -31,7 +31,7 @@ def augment(rng: Generator, sample: StereoSample, crop: Size) -> StereoSample:
     strength = _DENSE if np.isfinite(sample.disparity_px).mean() > 0.99 else _SPARSE
     sample = scale_and_crop(rng, sample, crop, strength.row_jitter_px, stretch=strength.stretch)
     views = [sample.left, sample.right]
-    if rng.random() < strength.own_colours_chance:
+    if rng.random() < strength.asymmetric_colour_chance:
         left, right = (_jitter_colours(rng, view, strength) for view in views)
     else:
         left, right = np.split(_jitter_colours(rng, np.vstack(views), strength), 2)
@@ -51,16 +51,16 @@ def scale_and_crop(
     scale = np.maximum(2**octaves, ((crop + 2 * margin_px) / size).max())
     corner = margin_px + rng.random(2) * (size * scale - crop - 2 * margin_px)
 
-    def cut(values: Array, interpolation: int, down_px: float = 0) -> Array:
+    def warp(values: Array, interpolation: int, down_px: float = 0) -> Array:
         shift = (scale - 1) / 2 - corner - (0, down_px)
         matrix = np.column_stack([np.diag(scale), shift])
         return cv2.warpAffine(values, matrix, crop, None, interpolation, cv2.BORDER_REPLICATE)
 
     return StereoSample(
-        cut(sample.left, cv2.INTER_LINEAR),
-        cut(sample.right, cv2.INTER_LINEAR, int(rng.integers(-row_jitter_px, row_jitter_px + 1))),
+        warp(sample.left, cv2.INTER_LINEAR),
+        warp(sample.right, cv2.INTER_LINEAR, int(rng.integers(-row_jitter_px, row_jitter_px + 1))),
         # Interpolation would spread unknown values, and invent depths across edges.
-        cut(sample.disparity_px, cv2.INTER_NEAREST) * np.float32(scale[0]),
+        warp(sample.disparity_px, cv2.INTER_NEAREST) * np.float32(scale[0]),
     )
 
 
@@ -76,7 +76,7 @@ def _jitter_colours(rng: Generator, view: Image, strength: _Strength) -> Image:
 
 
 def _erase_patches(rng: Generator, view: Image) -> None:
-    """Occlusions that only the right view has."""
+    """Simulate occlusions, by filling patches of the view in place with its mean colour."""
     mean = view.mean((0, 1))
     for _ in range(rng.integers(1, 3)):
         (x, y), (width, height) = rng.integers(size_of(view)), rng.integers(*_ERASED_SIDE_PX, 2)

@@ -1,4 +1,4 @@
-"""A pair with known truth that needs no download."""
+"""A stereo pair with ground truth and a rig, which needs no download."""
 
 import importlib.util
 from typing import NamedTuple
@@ -8,14 +8,8 @@ import numpy as np
 from numpy.random import Generator
 
 from edgestereo.data.sample import StereoSample
-from edgestereo.data.synthetic.flat.rendering import (
-    LEFT_SHIFT,
-    RIGHT_SHIFT,
-    Plane,
-    Surface,
-    render_view,
-)
-from edgestereo.data.synthetic.textures import lit, smooth_noise
+from edgestereo.data.synthetic.flat.rendering import Plane, Surface, render_views
+from edgestereo.data.synthetic.textures import apply_gain, smooth_noise
 from edgestereo.formats.arrays import Array, Size, size_of
 from edgestereo.geometry.rig import Rig
 
@@ -31,7 +25,7 @@ class DemoPair(NamedTuple):
 
 
 def motorcycle() -> DemoPair:
-    """The figures are from the documentation of `skimage.data.stereo_motorcycle`."""
+    """Return scikit-image's copy of the pair, with the calibration that its docs give."""
     from skimage.data import stereo_motorcycle
 
     sample = StereoSample(*stereo_motorcycle())
@@ -47,27 +41,29 @@ def motorcycle() -> DemoPair:
 
 def _speckled(rng: Generator, size: Size, colour: _Colour) -> Array:
     grain = sum(smooth_noise(rng, size, cell_px) for cell_px in (2, 6, 24))
-    return lit(np.full((*size[::-1], 3), colour, np.float32), np.exp(grain / 12))
+    return apply_gain(np.full((*size[::-1], 3), colour, np.float32), np.exp(grain / 12))
 
 
-def _standing(rng: Generator, column: int, foot_row: int, cover: Array, colour: _Colour) -> Surface:
-    size, foot_px = size_of(cover), _FLOOR.corner_px + _FLOOR.per_row * foot_row
-    colours, outline = _speckled(rng, size, colour), np.pad(cover[:, 1:-1], [(0, 0), (1, 1)])
+def _standing_surface(
+    rng: Generator, column: int, foot_row: int, alpha: Array, colour: _Colour
+) -> Surface:
+    size, foot_px = size_of(alpha), _FLOOR.corner_px + _FLOOR.per_row * foot_row
+    colours, outline = _speckled(rng, size, colour), np.pad(alpha[:, 1:-1], [(0, 0), (1, 1)])
     return Surface(column, foot_row - size.height, colours, Plane(foot_px), outline)
 
 
 def rendered_scene() -> DemoPair:
-    """A door, a crate and a ball on a floor: plain enough to judge the depth by eye."""
+    """Draw a door, a crate and a ball on a floor, whose depth is easy to judge by eye."""
     rng, size = np.random.default_rng(0), _RENDERED_SIZE
     ball = cv2.circle(np.zeros((130, 130), np.float32), (65, 65), 63, (1,), -1)
     surfaces = [
         Surface(0, 0, _speckled(rng, size, (190, 195, 205)), _WALL),
         Surface(0, 0, _speckled(rng, size, (150, 120, 90)), _FLOOR),
-        _standing(rng, 450, 225, np.ones((190, 90), np.float32), (60, 110, 170)),
-        _standing(rng, 110, 280, np.ones((130, 170), np.float32), (80, 150, 90)),
-        _standing(rng, 310, 350, ball, (200, 70, 60)),
+        _standing_surface(rng, 450, 225, np.ones((190, 90), np.float32), (60, 110, 170)),
+        _standing_surface(rng, 110, 280, np.ones((130, 170), np.float32), (80, 150, 90)),
+        _standing_surface(rng, 310, 350, ball, (200, 70, 60)),
     ]
-    left, right = (render_view(surfaces, size, shift) for shift in (LEFT_SHIFT, RIGHT_SHIFT))
+    left, right = render_views(surfaces, size)
     views = cv2.convertScaleAbs(left.colours), cv2.convertScaleAbs(right.colours)
     rig = Rig(focal_px=500, baseline_m=0.12).for_frame(size)
     description = "a rendered scene (install scikit-image for a photograph)"

@@ -15,21 +15,21 @@ class StereoSample:
     left: Image
     right: Image
     disparity_px: FloatMap  # of the left view; not finite where unknown
-    non_occluded: Mask | None = None  # None where the source does not say
-    no_distance: Mask | None = None  # blank sky, or a blank frame; None where not said
+    non_occluded: Mask | None = None  # None if the source has no such mask
+    no_distance: Mask | None = None  # nothing to measure: blank sky, or a blank frame
 
 
 def read_sample(
-    left: Path, right: Path, truth: Path, read_truth: Callable[[Path], FloatMap]
+    left: Path, right: Path, gt: Path, read_gt: Callable[[Path], FloatMap]
 ) -> StereoSample:
     views = to_rgb_pair(*read_views(left, right))
-    return StereoSample(*views, fitting(read_truth(truth), truth, views[0], left))
+    return StereoSample(*views, check_same_size(read_gt(gt), gt, views[0], left))
 
 
-def fitting(values: Array, path: Path, view: Image, view_path: Path) -> Array:
-    if size_of(values) != size_of(view):
+def check_same_size(values: Array, path: Path, other: Array, other_path: Path) -> Array:
+    if size_of(values) != size_of(other):
         raise InputError(
-            f"{path} is {size_of(values)}, but {view_path} is {size_of(view)}. "
-            "Use images and truth of one resolution."
+            f"{path} is {size_of(values)}, but {other_path} is {size_of(other)}. "
+            "Use images and ground truth of one resolution."
         )
     return values

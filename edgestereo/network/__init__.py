@@ -1,1 +1,1 @@
-"""The stereo network: its spec, its parts and its checkpoints."""
+"""The stereo and retrieval networks: architecture specs, PyTorch modules and checkpoints."""

@@ -1,4 +1,4 @@
-"""RAFT-Stereo's correlation pyramid."""
+"""RAFT-Stereo's cost volume: a pyramid of correlations between all cells of a row."""
 
 from dataclasses import dataclass
 
@@ -6,15 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from edgestereo.network.cost_volume import CostVolumes
 from edgestereo.network.encoders import Pyramid
-from edgestereo.network.sampling import per_channel, read_levels
+from edgestereo.network.sampling import per_channel, sample_linear
 from edgestereo.network.spec import AllPairsSpec, FeatureSpec
-from edgestereo.network.volume import Matches, Window
 
 
 @dataclass(frozen=True)
-class PyramidVolume:
-    """Each level is (B, right column, H, left column), with zeros: one before and two after."""
+class PyramidLookup:
+    """Levels are (B, right column, H, left column), with one zero column before and two after."""
 
     levels: list[Tensor]
     columns: Tensor
@@ -33,22 +33,21 @@ class PyramidVolume:
 
     @staticmethod
     def _read(volume: Tensor, column: Tensor) -> Tensor:
-        return read_levels(volume, (column + 1).clamp(min=0).clamp(max=volume.shape[1] - 2))
+        return sample_linear(volume, (column + 1).clamp(min=0).clamp(max=volume.shape[1] - 2))
 
 
-class AllPairsMatcher(nn.Module):
+class AllPairsCostVolume(nn.Module):
     offsets: Tensor
 
     def __init__(self, spec: AllPairsSpec, features: FeatureSpec) -> None:
         super().__init__()
         self.level_count, self.stride = spec.levels, features.stride
         self.scale = features.width**-0.5
-        window = Window(spec.levels * (2 * spec.radius + 1), spec.radius)
-        self.windows: dict[int, Window] = {self.stride: window}
+        self.lookup_widths: dict[int, int] = {self.stride: spec.levels * (2 * spec.radius + 1)}
         offsets = per_channel(range(-spec.radius, spec.radius + 1))
         self.register_buffer("offsets", offsets, persistent=False)
 
-    def forward(self, features: Tensor, context: Pyramid) -> Matches:
+    def forward(self, features: Tensor, context: Pyramid) -> CostVolumes:
         left, right = features.float().chunk(2)
         rows = (left * self.scale).permute(0, 2, 1, 3)
         levels = []
@@ -58,5 +57,5 @@ class AllPairsMatcher(nn.Module):
                 right = F.avg_pool2d(right, (1, 2)) if level else right
                 levels.append((F.pad(right, (1, 2)).permute(0, 2, 3, 1) @ rows).transpose(1, 2))
         columns = torch.arange(left.shape[3], device=left.device).float()
-        volume = PyramidVolume(levels, columns, self.offsets, self.stride)
-        return Matches(torch.zeros_like(left[:, :1]), {self.stride: volume})
+        volume = PyramidLookup(levels, columns, self.offsets, self.stride)
+        return CostVolumes(torch.zeros_like(left[:, :1]), {self.stride: volume})

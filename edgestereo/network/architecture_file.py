@@ -1,4 +1,4 @@
-"""An architecture on its own, as a search or an iteration tuning writes it."""
+"""The `best.json` format: an architecture without weights, from `search` or `tune-iters`."""
 
 from pathlib import Path
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Checkpoints as PyTorch networks."""
+"""Saving PyTorch networks as checkpoints, and rebuilding them."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from edgestereo.errors import ModelError
-from edgestereo.formats.checksum import Checksum, checksum_of
+from edgestereo.formats.checksum import checksum_of
 from edgestereo.formats.files import MAX_MODEL_MB, read_file, write_atomically
 from edgestereo.formats.records import Record
 from edgestereo.network.checkpoint_file import (
@@ -45,9 +45,9 @@ class RetrievalCheckpoint(NamedTuple):
 def encode_checkpoint(checkpoint: Checkpoint | RetrievalCheckpoint) -> bytes:
     network, training = checkpoint
     tensors = {name: each.cpu().contiguous() for name, each in network.state_dict().items()}
-    metadata = CheckpointMetadata(
-        architecture=network.spec, training=training, checksum=_checksum(tensors)
-    )
+    as_bytes = (each.flatten().view(torch.uint8).numpy().tobytes() for each in tensors.values())
+    checksum = checksum_of(as_bytes)
+    metadata = CheckpointMetadata(architecture=network.spec, training=training, checksum=checksum)
     return safetensors.torch.save(tensors, {METADATA_KEY: metadata.model_dump_json()})
 
 
@@ -55,19 +55,13 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint | RetrievalCheckpoint) ->
     write_atomically({path: encode_checkpoint(checkpoint)})
 
 
-def _checksum(tensors: Mapping[str, Tensor]) -> Checksum:
-    as_bytes = (each.flatten().view(torch.uint8).numpy().tobytes() for each in tensors.values())
-    return checksum_of(as_bytes)
-
-
 def build_checkpoint(stored: StoredCheckpoint, path: Path) -> Checkpoint | RetrievalCheckpoint:
-    """The network comes back on the CPU, in evaluation mode. `path` is for the messages."""
+    """Build the network on the CPU, in evaluation mode. `path` is for error messages."""
     spec, state, training = stored
     tensors = {name: torch.from_numpy(each) for name, each in state.items()}
     if isinstance(spec, DescriptorSpec):
-        return RetrievalCheckpoint(
-            build_network(DescriptorExtractor, spec, tensors, path), training
-        )
+        extractor = build_network(DescriptorExtractor, spec, tensors, path)
+        return RetrievalCheckpoint(extractor, training)
     return Checkpoint(build_network(StereoNetwork, spec, tensors, path), training)
 
 
@@ -77,6 +71,7 @@ def load_any_checkpoint(path: Path) -> Checkpoint | RetrievalCheckpoint:
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
+    """Load a stereo checkpoint. Raise ModelError if it is damaged or of a retrieval model."""
     if not isinstance(checkpoint := load_any_checkpoint(path), Checkpoint):
         raise ModelError(f"{path} is a retrieval model. Give a depth model, such as zero.")
     return checkpoint
@@ -85,10 +80,10 @@ def load_checkpoint(path: Path) -> Checkpoint:
 def build_network(
     kind: type[Network], spec: Record, tensors: Mapping[str, Tensor], path: Path
 ) -> Network:
-    """Every weight must be there, and finite. `path` is for the messages."""
+    """Build a network and load its weights. Raise ModelError if one is missing or not finite."""
     if not all(each.isfinite().all() for each in tensors.values()):
         raise not_finite_error(path)
-    # Loading a model must not move the caller's random numbers.
+    # Initialising the weights must not advance the caller's random generator.
     with torch.random.fork_rng(devices=[]):
         network = kind(spec)
     try:

@@ -1,4 +1,4 @@
-"""Heads that say how far each pixel's disparity can be trusted."""
+"""Confidence heads, which estimate whether each pixel's disparity is correct."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edgestereo.network.constants import EVIDENCE_HALF_LEVEL, WARP_EDGE_MARGIN_PX
-from edgestereo.network.encoders import AddBack
+from edgestereo.network.encoders import TopDownFusion
 from edgestereo.network.layers import LayerChain, conv
-from edgestereo.network.sampling import read_levels
+from edgestereo.network.sampling import sample_linear
 from edgestereo.network.spec import EvidenceConfidenceSpec
 from edgestereo.network.stage import StageResult
 
@@ -18,13 +18,11 @@ _CELL_PX = 4
 
 
 class ConfidenceLogits(NamedTuple):
-    correct: Tensor  # (B, 1, H, W): that the disparity is right
-    too_near: Tensor | None = (
-        None  # (B, 1, H / 4, W / 4): that the surface is nearer than the range
-    )
+    correct: Tensor  # (B, 1, H, W): the disparity is correct
+    too_near: Tensor | None = None  # (B, 1, H / 4, W / 4): the surface is nearer than the range
 
     def probabilities(self) -> list[Tensor]:
-        """The confidence, and the too-near map if there is one. Their sum is at most 1."""
+        """Return the confidence and, if there is one, the too-near map. They sum to at most 1."""
         if self.too_near is None:
             return [self.correct.sigmoid()]
         too_near = F.interpolate(self.too_near.sigmoid(), scale_factor=float(_CELL_PX))
@@ -32,7 +30,7 @@ class ConfidenceLogits(NamedTuple):
 
 
 class ConfidenceHead(nn.Module):
-    """A logit for each full-size pixel, from the last stage's state and its last look-up."""
+    """Predict a full-resolution confidence logit from the last stage's state."""
 
     def __init__(self, state_width: int, width: int, stride: int) -> None:
         super().__init__()
@@ -45,24 +43,24 @@ class ConfidenceHead(nn.Module):
 
 
 def photometric_evidence(views: Tensor, disparity_px: Tensor) -> Tensor:
-    """(B, 2, H, W) in 0..1: how the left view differs from the warped right one, and its texture.
+    """Return the photometric residual and the left view's contrast: (B, 2, H, W) in 0..1.
 
-    Each is measured from its mean over the 3x3 cells around, which removes a difference in
-    exposure. The first shows a wire that is thinner than a cell; the second, what is blank.
+    Each is relative to its mean over 3x3 cells, which cancels a difference in exposure. The
+    residual reveals wires thinner than a cell, and the contrast reveals textureless regions.
     """
     left, right = views.mean(1, keepdim=True).chunk(2)
     columns = torch.arange(left.shape[3], device=left.device).float()
     matched = (columns - disparity_px).clamp(min=0).minimum(columns[-1:] - WARP_EDGE_MARGIN_PX)
-    both = torch.cat([left - read_levels(right, matched, axis=3), left], 1)
+    both = torch.cat([left - sample_linear(right, matched, axis=3), left], 1)
     around = F.avg_pool2d(F.avg_pool2d(both, _CELL_PX), 3, 1, 1, count_include_pad=False)
     deviation = (both - F.interpolate(around, scale_factor=float(_CELL_PX))).abs()
     return deviation / (deviation + EVIDENCE_HALF_LEVEL)
 
 
 class EvidenceConfidenceHead(nn.Module):
-    """Reads the last stage's state, the photometric evidence, and a wide surround.
+    """Predict confidence and too-near logits from the GRU states and the photometric evidence.
 
-    Inside a blank or patterned surface, only its far-off edges tell that it is too near.
+    Its receptive field is wide, since only the edges of a blank surface show that it is too near.
     """
 
     # Few pixels are too near, so an untrained head should mark none.
@@ -76,7 +74,7 @@ class EvidenceConfidenceHead(nn.Module):
         widths, stride = {_CELL_PX: spec.width}, 2 * _CELL_PX
         for layer in spec.surround:
             widths[stride := stride * layer.stride] = layer.width
-        self.add_back = AddBack(widths, _CELL_PX)
+        self.add_back = TopDownFusion(widths, _CELL_PX)
         self.mix = conv(spec.width, spec.width, 3)
         self.correct = conv(spec.width, _CELL_PX**2)
         self.too_near = conv(spec.width, 1)
@@ -85,9 +83,8 @@ class EvidenceConfidenceHead(nn.Module):
     def forward(self, stages: Sequence[StageResult], views: Tensor) -> ConfidenceLogits:
         evidence = photometric_evidence(views, stages[-1].estimates_px[-1].detach())
         pyramid = self.surround.extend_pyramid({2 * _CELL_PX: stages[0].state})
-        pyramid[_CELL_PX] = (
-            self.from_state(stages[-1].state) + self.from_evidence(evidence)
-        ).relu()
+        local = self.from_state(stages[-1].state) + self.from_evidence(evidence)
+        pyramid[_CELL_PX] = local.relu()
         features = self.mix(self.add_back(pyramid)[_CELL_PX]).relu()
         correct = F.pixel_shuffle(self.correct(features).float(), _CELL_PX)
         return ConfidenceLogits(correct, self.too_near(features).float())

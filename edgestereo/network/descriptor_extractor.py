@@ -1,4 +1,4 @@
-"""From a stereo pair to the vector by which it is retrieved."""
+"""The retrieval network, which maps a stereo pair to a descriptor vector."""
 
 import copy
 
@@ -11,12 +11,12 @@ from edgestereo.network.resnet import FoldedResNet, ResNet
 from edgestereo.network.sampling import per_channel
 
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
-# As shares of the width, which make disparity look about as a picture does to the first layer.
+# Fractions of the image width. They give disparity about the range of a normalised image.
 _DISPARITY_MEAN, _DISPARITY_DEVIATION = 0.05, 0.03
 
 
 def _pooled(maps: Tensor) -> Tensor:
-    """Equation 1. Averaged in FP32, so that a large map cannot overflow."""
+    """Global average pooling (Equation 1), in FP32 so that a large map cannot overflow."""
     return maps.float().flatten(2).mean(2)
 
 
@@ -41,15 +41,15 @@ class DescriptorExtractor(nn.Module):
         return self
 
     def folded(self) -> "DescriptorExtractor":
-        """For inference: the same function, with no 3D convolution."""
-        twin = copy.deepcopy(self)
-        if twin.views.axes == 3:
+        """Return an equivalent copy for inference that has no 3D convolution."""
+        clone = copy.deepcopy(self)
+        if clone.views.axes == 3:
             with torch.random.fork_rng(devices=[]):
-                twin.views = FoldedResNet(twin.views)
-        return twin.eval()
+                clone.views = FoldedResNet(clone.views)
+        return clone.eval()
 
     def view_maps(self, left: Tensor, right: Tensor) -> Tensor:
-        """(B, H, W, 3) uint8 -> the last maps; for `lr`, the left views' and then the right."""
+        """Return the last feature maps of (B, H, W, 3) uint8 views; for `lr`, left ones first."""
         views = [
             (each.float().permute(0, 3, 1, 2) - self.mean) / self.deviation
             for each in (left, right)
@@ -65,7 +65,7 @@ class DescriptorExtractor(nn.Module):
         return _pooled(self.view_maps(left, right))
 
     def describe_disparity(self, disparity_px: Tensor) -> Tensor:
-        """From (B, H, W) pixels at the spec's width."""
+        """Return the descriptor of (B, H, W) disparity, in pixels at the spec's size."""
         assert self.depth is not None, "only 3d-d reads disparity"
         share = disparity_px.unsqueeze(1).clamp(min=0) * (1 / self.spec.size.width)
         return _pooled(self.depth((share - _DISPARITY_MEAN) * (1 / _DISPARITY_DEVIATION)))
@@ -73,7 +73,7 @@ class DescriptorExtractor(nn.Module):
     def forward(
         self, left: Tensor, right: Tensor, disparity_px: Tensor | None = None
     ) -> tuple[Tensor]:
-        """(B, N) float32: Equations 2 and 6. With no disparity, the stereo network gives it."""
+        """Return (B, N) descriptors (Equations 2 and 6). `3d-d` estimates a missing disparity."""
         parts = [self.describe_views(left, right)]
         if self.spec.method == "lr":
             parts = list(parts[0].chunk(2))

@@ -1,4 +1,4 @@
-"""A retrieval network as frozen data (Ghodhbani, Kaaniche and Benazza-Benyahia, VISAPP 2021)."""
+"""The spec of a retrieval network (Ghodhbani, Kaaniche and Benazza-Benyahia, VISAPP 2021)."""
 
 from typing import Literal, get_args
 
@@ -7,7 +7,7 @@ from edgestereo.formats.records import Record
 from edgestereo.network.spec import ArchitectureSpec
 
 Backbone = Literal["resnet18", "resnet50"]
-# Each view alone; both as the depth axis of a 3D ResNet; that, and a ResNet on disparity.
+# lr: a ResNet on each view. 3d: a 3D ResNet on both. 3d-d: that, plus a ResNet on disparity.
 Method = Literal["lr", "3d", "3d-d"]
 PAPER_SIZE = Size(480, 270)
 
@@ -15,12 +15,12 @@ PAPER_SIZE = Size(480, 270)
 class DescriptorSpec(Record):
     backbone: Backbone
     method: Method
-    size: Size = PAPER_SIZE  # to which every pair is stretched
+    size: Size = PAPER_SIZE  # every pair is resized to this
     stereo: ArchitectureSpec | None = None  # the network that gives `3d-d` its disparity
 
     @property
     def parts(self) -> int:
-        """A descriptor is so many vectors of one length, whose distances are summed."""
+        """The number of equally long vectors in a descriptor. Their distances are summed."""
         return 1 if self.method == "3d" else 2
 
     @property

@@ -1,11 +1,11 @@
-"""From images to matching features and context."""
+"""The feature and context encoders."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edgestereo.network.constants import CONTRAST_FLOOR, HALF_RANGE
-from edgestereo.network.layers import LayerChain, conv, normed, unit_strength
+from edgestereo.network.layers import LayerChain, conv, normalise_channels, normed
 from edgestereo.network.spec import (
     ArchitectureSpec,
     ContrastStemSpec,
@@ -15,7 +15,7 @@ from edgestereo.network.spec import (
     TrunkSpec,
 )
 
-Pyramid = dict[int, Tensor]
+Pyramid = dict[int, Tensor]  # feature maps by stride
 
 
 class PlainStem(nn.Module):
@@ -29,10 +29,10 @@ class PlainStem(nn.Module):
 
 
 class ContrastStem(nn.Module):
-    """Texture divided by its own strength, plus plain colour.
+    """A stride-4 stem that adds a contrast-normalised texture branch to a colour branch.
 
-    Both branches read 0..255 directly: the scale is folded into their weights, which saves two
-    passes over the full-size images.
+    Both read 0..255 directly. Folding the input scale into their weights saves two passes over
+    the full-size images.
     """
 
     def __init__(self, spec: ContrastStemSpec) -> None:
@@ -46,7 +46,8 @@ class ContrastStem(nn.Module):
         with torch.autocast(images.device.type, enabled=False):
             kernels = self.texture.weight - self.texture.weight.mean((2, 3), keepdim=True)
             texture = F.conv2d(images, kernels / HALF_RANGE, stride=4, padding=1)
-        return torch.relu(self.mix(unit_strength(texture, 1, CONTRAST_FLOOR)) + self.colour(images))
+        texture = normalise_channels(texture, 1, CONTRAST_FLOOR)
+        return torch.relu(self.mix(texture) + self.colour(images))
 
 
 class Trunk(nn.Module):
@@ -63,8 +64,8 @@ class Trunk(nn.Module):
         return self.layers.extend_pyramid({self.stem_stride: self.stem(images)})
 
 
-class AddBack(nn.Module):
-    """Adds each coarser map of a pyramid to the next finer one, down to `stride`."""
+class TopDownFusion(nn.Module):
+    """Upsample each coarse map of a pyramid and add it to the next finer one, down to `stride`."""
 
     def __init__(self, widths: dict[int, int], stride: int) -> None:
         super().__init__()
@@ -82,7 +83,7 @@ class AddBack(nn.Module):
 
 
 class FeatureEncoder(nn.Module):
-    """With `centred`, each cell's features have a mean of 0."""
+    """Compute matching features. With `centred`, each cell's channels have zero mean."""
 
     def __init__(self, spec: FeatureSpec, *, centred: bool) -> None:
         super().__init__()
@@ -90,17 +91,17 @@ class FeatureEncoder(nn.Module):
         widths = spec.trunk.widths_by_stride()
         self.stride = spec.stride
         self.trunk = Trunk(spec.trunk)
-        self.add_back = AddBack(widths, spec.stride)
+        self.add_back = TopDownFusion(widths, spec.stride)
         self.head = LayerChain(widths[spec.stride], spec.head_layers, spec.head_norm)
         self.output = conv(self.head.width, spec.width, spec.kernel)
 
     def forward(self, views: Tensor) -> tuple[Tensor, Pyramid]:
-        """Matching features, and the trunk's maps for a context that shares them."""
+        """Return the features, and the trunk's pyramid for a context encoder that shares it."""
         pyramid = self.trunk(views)
         weight: Tensor = self.output.weight
         bias: Tensor = self.output.get_parameter("bias")
         if self.centred:
-            # Taken from the weights, the mean costs no pass over the features.
+            # Centring the weights saves a pass over the features.
             weight, bias = weight - weight.mean(0), bias - bias.mean(0)
         head = self.head(self.add_back(pyramid)[self.stride])
         return F.conv2d(head, weight, bias, padding=self.output.padding), pyramid
@@ -113,10 +114,10 @@ class ContextEncoder(nn.Module):
         trunk_widths = (context.trunk or spec.features.trunk).widths_by_stride()
         self.trunk = Trunk(context.trunk) if context.trunk else None
         self.layers = LayerChain(trunk_widths[max(trunk_widths)], context.layers, context.norm)
-        self.add_back = AddBack(widths, context.add_back_to_stride or max(widths))
+        self.add_back = TopDownFusion(widths, context.add_back_to_stride or max(widths))
 
     def forward(self, views: Tensor, shared: Pyramid) -> Pyramid:
-        """`views` and `shared` hold the left views, then the right ones, on the batch axis."""
+        """Return the left views' context. Both inputs hold left views, then right ones."""
         pairs = views.shape[0] // 2
         if self.trunk is None:
             pyramid = {stride: maps[:pairs] for stride, maps in shared.items()}

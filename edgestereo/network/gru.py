@@ -1,18 +1,17 @@
-"""One to three ConvGRU levels that exchange their states."""
+"""A stack of one to three ConvGRUs at successive strides, which exchange hidden states."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from edgestereo.network.layers import LayerChain, conv, side_by_side
+from edgestereo.network.layers import LayerChain, conv, fused_convs
 from edgestereo.network.spec import DeepStartSpec, GruLevelSpec, StageSpec
 
 
 class GateBiases(NamedTuple):
-    """What the context adds to each gate. It is computed once, not in every iteration."""
+    """The context's contribution to each gate, computed once before the iterations."""
 
     update_and_reset: Tensor
     candidate: Tensor
@@ -44,23 +43,15 @@ class ConvGru(nn.Module):
     def start(self, context: Tensor) -> tuple[Tensor, GateBiases]:
         features = self.bias_features(context)
         update, reset, candidate = self.biases
-        biases = GateBiases(side_by_side(features, update, reset), candidate(features))
+        biases = GateBiases(fused_convs(features, update, reset), candidate(features))
         return torch.tanh(self.first_state(context)), biases
 
     def forward(self, hidden: Tensor, biases: GateBiases, inputs: list[Tensor]) -> Tensor:
-        gates = side_by_side(torch.cat([hidden, *inputs], 1), self.update, self.reset)
+        gates = fused_convs(torch.cat([hidden, *inputs], 1), self.update, self.reset)
         update, reset = (gates + biases.update_and_reset).sigmoid().split(self.width, 1)
         candidate = self.candidate(torch.cat([reset * hidden, *inputs], 1)) + biases.candidate
         updated: Tensor = hidden + update * (torch.tanh(candidate) - hidden)
         return updated
-
-
-_ENLARGE: dict[str, Callable[[Tensor], Tensor]] = {
-    "nearest": lambda x: F.interpolate(x, scale_factor=2.0),
-    "aligned-bilinear": lambda x: F.interpolate(
-        x, scale_factor=2.0, mode="bilinear", align_corners=True
-    ),
-}
 
 
 class GruStack(nn.Module):
@@ -83,12 +74,17 @@ class GruStack(nn.Module):
         started = [cell.start(each) for cell, each in zip(self.cells, contexts, strict=True)]
         return [hidden for hidden, _ in started], [biases for _, biases in started]
 
+    def _upsample(self, hidden: Tensor) -> Tensor:
+        if self.enlarge == "nearest":
+            return F.interpolate(hidden, scale_factor=2.0)
+        return F.interpolate(hidden, scale_factor=2.0, mode="bilinear", align_corners=True)
+
     def forward(
         self, hidden: list[Tensor], biases: list[GateBiases], motion: Tensor
     ) -> list[Tensor]:
         hidden = list(hidden)
         for level in self.order:
             inputs = [F.avg_pool2d(hidden[level - 1], 3, 2, 1) if level else motion]
-            inputs += [_ENLARGE[self.enlarge](coarser) for coarser in hidden[level + 1 : level + 2]]
+            inputs += [self._upsample(coarser) for coarser in hidden[level + 1 : level + 2]]
             hidden[level] = self.cells[level](hidden[level], biases[level], inputs)
         return hidden

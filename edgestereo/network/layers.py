@@ -1,16 +1,17 @@
-"""The layer types that encoders are made of."""
+"""The networks' building blocks: convolutions, norms and encoder layers."""
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Literal
+from typing import Literal, TypeVar, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.overrides import wrap_torch_function
 
-from edgestereo.network.replaceable import replaceable
 from edgestereo.network.spec import LayerSpec, Norm
 
+Function = TypeVar("Function", bound=Callable[..., object])
 _NORMS: dict[Norm, Callable[[int], nn.Module]] = {
     "batch": nn.BatchNorm2d,
     "group": lambda width: nn.GroupNorm(math.gcd(width, width // 8), width),
@@ -19,12 +20,17 @@ _NORMS: dict[Norm, Callable[[int], nn.Module]] = {
 }
 
 
+def replaceable(function: Function) -> Function:
+    """Let training substitute a C++ kernel for `function`, whose first argument is a tensor."""
+    return cast(Function, wrap_torch_function(lambda first, *_, **__: (first,))(function))
+
+
 def conv(width_in: int, width: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> nn.Conv2d:
     return nn.Conv2d(width_in, width, kernel, stride, padding=kernel // 2, groups=groups)
 
 
-def side_by_side(x: Tensor, *convolutions: nn.Module) -> Tensor:
-    """The outputs of like convolutions at stride 1, joined. Export folds them into one node."""
+def fused_convs(x: Tensor, *convolutions: nn.Module) -> Tensor:
+    """Run stride-1 convolutions of one kernel size as one, concatenating their outputs."""
     weight, bias = (
         torch.cat([each.get_parameter(name) for each in convolutions])
         for name in ("weight", "bias")
@@ -38,16 +44,12 @@ def normed(convolution: nn.Conv2d, norm: Norm, *, relu: bool = True) -> nn.Seque
 
 
 @replaceable
-def unit_strength(maps: Tensor, power: Literal[1, 2], floor: float) -> Tensor:
-    """Each cell of (B, C, H, W) over its channels' mean magnitude (1) or root mean square (2)."""
+def normalise_channels(maps: Tensor, power: Literal[1, 2], floor: float) -> Tensor:
+    """Divide each cell of (B, C, H, W) by its channels' mean magnitude (power 1) or RMS (2)."""
     if power == 1:
         return maps * (maps.abs().mean(1, keepdim=True) + floor).reciprocal()
-    # In elementary operators: TensorRT 10.3 may refuse LayerNormalization in a typed network.
+    # Written out, because TensorRT 10.3 may refuse LayerNormalization in a typed network.
     return maps / ((maps * maps).mean(1, keepdim=True) + floor).sqrt()
-
-
-def _keeps_shape(width_in: int, spec: LayerSpec) -> bool:
-    return spec.stride == 1 and width_in == spec.width
 
 
 def plain_layer(width_in: int, spec: LayerSpec, norm: Norm) -> nn.Module:
@@ -66,18 +68,16 @@ class ResidualBlock(nn.Module):
         super().__init__()
         self.first = plain_layer(width_in, spec, norm)
         self.second = normed(conv(spec.width, spec.width, spec.kernel), norm)
-        self.shortcut = (
-            nn.Identity()
-            if _keeps_shape(width_in, spec)
-            else normed(conv(width_in, spec.width, 1, spec.stride), norm, relu=False)
-        )
+        self.shortcut: nn.Module = nn.Identity()
+        if spec.stride > 1 or width_in != spec.width:
+            self.shortcut = normed(conv(width_in, spec.width, 1, spec.stride), norm, relu=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.relu(self.shortcut(x) + self.second(self.first(x)))
 
 
 class GhostModule(nn.Module):
-    """Half of the channels come from a cheap depthwise convolution of the other half."""
+    """Compute half of the channels by a cheap depthwise convolution of the other half."""
 
     def __init__(self, width_in: int, width: int, kernel: int, norm: Norm, *, relu: bool) -> None:
         super().__init__()
@@ -92,7 +92,7 @@ class GhostModule(nn.Module):
 
 
 class GhostBottleneck(nn.Module):
-    """Han et al., GhostNet, CVPR 2020."""
+    """The bottleneck block of GhostNet (Han et al., CVPR 2020)."""
 
     def __init__(self, width_in: int, spec: LayerSpec, norm: Norm) -> None:
         super().__init__()
@@ -103,11 +103,9 @@ class GhostBottleneck(nn.Module):
                 normed(conv(wide, wide, spec.kernel, spec.stride, wide), norm, relu=False)
             )
         self.body.append(GhostModule(wide, spec.width, spec.kernel, norm, relu=False))
-        self.shortcut = (
-            nn.Identity()
-            if _keeps_shape(width_in, spec)
-            else depthwise_layer(width_in, spec, norm, relu=False)
-        )
+        self.shortcut: nn.Module = nn.Identity()
+        if spec.stride > 1 or width_in != spec.width:
+            self.shortcut = depthwise_layer(width_in, spec, norm, relu=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.add(self.shortcut(x), self.body(x))
@@ -122,7 +120,7 @@ _LAYERS: dict[str, Callable[[int, LayerSpec, Norm], nn.Module]] = {
 
 
 class LayerChain(nn.Sequential):
-    """Layers built from specs, one after another."""
+    """A sequence of layers, built from their specs."""
 
     def __init__(self, width_in: int, specs: Iterable[LayerSpec], norm: Norm) -> None:
         super().__init__()
@@ -134,7 +132,7 @@ class LayerChain(nn.Sequential):
             self.width = spec.width
 
     def extend_pyramid(self, pyramid: dict[int, Tensor]) -> dict[int, Tensor]:
-        """Run on the coarsest map of a stride -> map dict, keeping the last map of each stride."""
+        """Run on a pyramid's coarsest map, and add the last output at each stride to a copy."""
         pyramid = dict(pyramid)
         for layer, step in zip(self, self.strides, strict=True):
             stride = max(pyramid)

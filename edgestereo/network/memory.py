@@ -1,4 +1,4 @@
-"""How much memory a network needs, known before any is allocated. It needs no torch."""
+"""Estimating a network's peak memory before any is allocated. It needs no torch."""
 
 import os
 
@@ -8,7 +8,7 @@ from edgestereo.network.spec import ArchitectureSpec, BandSpec
 
 _LIMIT_VARIABLE, _DEFAULT_LIMIT_GB = "EDGESTEREO_MEMORY_LIMIT_GB", "4"
 _BYTES = 4
-# Copies of a map, fitted to the presets' peak memory on the hungriest CPU back end.
+# Live copies of each map, fitted to the presets' highest peak memory on any CPU back end.
 _TRUNK_COPIES, _BAND_COPIES, _ATTENTION_COPIES, _PYRAMID_COPIES = 5, 32, 2, 3
 _IMAGE_BYTES_PER_PIXEL = 80
 
@@ -26,6 +26,7 @@ def estimate_memory_gb(spec: ArchitectureSpec, size: Size) -> float:
 
 
 def check_memory(spec: ArchitectureSpec, size: Size, name: str) -> None:
+    """Raise ModelError if running at `size` would exceed the memory limit."""
     given = os.environ.get(_LIMIT_VARIABLE) or _DEFAULT_LIMIT_GB
     try:
         limit_gb = float(given)

@@ -1,4 +1,4 @@
-"""How a frame is padded to the size that the network needs. It needs no torch."""
+"""Padding a frame to a size that the network accepts. It needs no torch."""
 
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Size
@@ -6,8 +6,8 @@ from edgestereo.network.spec import MIN_SIDE_PX, SIZE_MULTIPLE_PX
 
 
 def padding_px(side_px: int) -> tuple[int, int]:
-    """Before and after, to the next multiple; an odd pixel goes after, as in RAFT-Stereo."""
-    # Written with no negative operand, since runtimes disagree on how those divide.
+    """Return the padding before and after a side. An odd pixel goes after, as in RAFT-Stereo."""
+    # No operand is negative, because ONNX runtimes disagree on the remainder of those.
     extra_px = (SIZE_MULTIPLE_PX - side_px % SIZE_MULTIPLE_PX) % SIZE_MULTIPLE_PX
     return extra_px // 2, extra_px - extra_px // 2
 

@@ -1,4 +1,4 @@
-"""Named architectures."""
+"""The named architectures that `--architecture` accepts."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,12 +23,9 @@ from edgestereo.network.spec import (
 
 _RAFT_BLOCK = LayerSpec(kind="residual", width=128)
 _RAFT_HALVING = (LayerSpec(kind="residual", width=128, stride=2), _RAFT_BLOCK)
-_RAFT_LAYERS = (
-    LayerSpec(kind="residual", width=64),
-    LayerSpec(kind="residual", width=64),
-    LayerSpec(kind="residual", width=96, stride=2),
-    LayerSpec(kind="residual", width=96),
-    *_RAFT_HALVING,
+_RAFT_LAYERS = tuple(
+    LayerSpec(kind="residual", width=width, stride=stride)
+    for width, stride in ((64, 1), (64, 1), (96, 2), (96, 1), (128, 2), (128, 1))
 )
 
 
@@ -41,7 +38,7 @@ def raft_stereo(
     context_norm: Norm = "batch",
     volume: AllPairsSpec | None = None,
 ) -> ArchitectureSpec:
-    """RAFT-Stereo (Lipson, Teed and Deng, 3DV 2021). GRU widths run from fine to coarse."""
+    """Return RAFT-Stereo (Lipson, Teed and Deng, 3DV 2021). GRU widths run fine to coarse."""
     stem = PlainStemSpec(width=64, stride=1 if stride == 4 else 2)
     context_trunk = TrunkSpec(stem=stem, layers=_RAFT_LAYERS, norm=context_norm)
     if shared_backbone:
@@ -52,38 +49,33 @@ def raft_stereo(
         trunk = TrunkSpec(stem=stem, layers=_RAFT_LAYERS, norm="instance")
         features = FeatureSpec(trunk=trunk, stride=stride, kernel=1, width=256)
     heads = [(_RAFT_BLOCK,), (_RAFT_BLOCK,), ()]
+    starts = [DeepStartSpec(layers=head, norm=context_norm) for head in heads]
     levels = tuple(
-        GruLevelSpec(
-            width=width, start=DeepStartSpec(layers=head, norm=context_norm), gate_kernel=3
-        )
-        for width, head in zip(gru_widths, heads, strict=False)
+        GruLevelSpec(width=width, start=start, gate_kernel=3)
+        for width, start in zip(gru_widths, starts, strict=False)
     )
-    return ArchitectureSpec(
-        features=features,
-        context=ContextSpec(
-            trunk=None if shared_backbone else context_trunk,
-            layers=_RAFT_HALVING * (len(levels) - 1),
-            norm=context_norm,
-        ),
-        volume=volume or AllPairsSpec(),
-        stages=(
-            StageSpec(
-                stride=stride,
-                iterations=7 if shared_backbone else 32,
-                levels=levels,
-                schedule="slow-fast" if slow_fast else "even",
-                enlarge="aligned-bilinear",
-                update=ResidualUpdateSpec(),
-                upsampler=SoftmaxUpsamplerSpec(),
-            ),
-        ),
+    context = ContextSpec(
+        trunk=None if shared_backbone else context_trunk,
+        layers=_RAFT_HALVING * (len(levels) - 1),
+        norm=context_norm,
     )
+    stage = StageSpec(
+        stride=stride,
+        iterations=7 if shared_backbone else 32,
+        levels=levels,
+        schedule="slow-fast" if slow_fast else "even",
+        enlarge="aligned-bilinear",
+        update=ResidualUpdateSpec(),
+        upsampler=SoftmaxUpsamplerSpec(),
+    )
+    volume = volume or AllPairsSpec()
+    return ArchitectureSpec(features=features, context=context, volume=volume, stages=(stage,))
 
 
 def realtime_variant(spec: ArchitectureSpec) -> ArchitectureSpec:
-    """What RAFT-Stereo's authors do to a network of theirs: one backbone, and stride 8."""
+    """Apply RAFT-Stereo's realtime changes: a shared backbone, stride 8 and two GRU levels."""
     (stage,), trunk = spec.stages, spec.context.trunk
-    assert trunk is not None, "the two encoders are still apart"
+    assert trunk is not None, "the context has a trunk of its own"
     levels, head = stage.levels[:2], stage.levels[0].start
     assert isinstance(head, DeepStartSpec), "RAFT-Stereo's GRUs start from layers of their own"
     features = FeatureSpec(
@@ -110,9 +102,7 @@ PRESETS: dict[str, ArchitectureSpec] = {
     "zero": _searched("zero"),
     "zero-rt": _searched("zero-rt"),
     "raft-stereo": raft_stereo(),
-    "raft-stereo-rt": raft_stereo(
-        stride=8, gru_widths=(128, 128), shared_backbone=True, slow_fast=True
-    ),
+    "raft-stereo-rt": realtime_variant(raft_stereo()),
     "raft-stereozero": _searched("raft-stereozero"),
 }
 PRESETS["raft-stereozero-rt"] = realtime_variant(PRESETS["raft-stereozero"])

@@ -1,4 +1,4 @@
-"""Reading checkpoints of the original RAFT-Stereo into the project's network."""
+"""Importing checkpoints of the original RAFT-Stereo implementation."""
 
 import logging
 import pickle
@@ -20,7 +20,7 @@ from edgestereo.network.spec import AllPairsSpec, ArchitectureSpec, Norm
 
 log = logging.getLogger(__name__)
 
-_LANDMARK = "cnet.conv1.weight"
+_MARKER_KEY = "cnet.conv1.weight"
 _LEVELS = ("08", "16", "32")
 _PUBLISHED_RADIUS = 4
 _STAGE = "stages.0"
@@ -45,20 +45,24 @@ _UPDATE_PARTS = {
 }
 _GATES = {"convz": "update", "convr": "reset", "convq": "candidate"}
 # The original stores the shortcut's norm twice, and coarse levels that it may never run.
-_SPARE = re.compile(r"\.norm3\.|^(cnet\.(layer[45]|outputs(16|32))|update_block\.gru(16|32))\.")
+_UNUSED_KEYS = re.compile(
+    r"\.norm3\.|^(cnet\.(layer[45]|outputs(16|32))|update_block\.gru(16|32))\."
+)
 
 
 def import_raft_stereo(path: Path, options: RaftOptions | None = None) -> Checkpoint:
-    theirs = _read_state(path)
+    """Read a .pth file, inferring its variant. Raise ModelError if it is not RAFT-Stereo's."""
+    original = _read_state(path)
     try:
-        spec = _architecture(theirs, options or RaftOptions(), path)
+        spec = _architecture(original, options or RaftOptions(), path)
     except (KeyError, IndexError, ValueError) as cause:
         raise ModelError(
             f"{path} has RAFT-Stereo's encoder, but not the rest of a variant that can be "
             "imported: --n_downsample 2 or 3, 1 to 3 GRU levels down to stride 32, and up to "
             "4 correlation levels. Use a checkpoint of the unmodified network."
         ) from cause
-    return Checkpoint(build_network(StereoNetwork, spec, _renamed(theirs, spec, path), path))
+    state = _convert_state(original, spec, path)
+    return Checkpoint(build_network(StereoNetwork, spec, state, path))
 
 
 def _read_state(path: Path) -> dict[str, Tensor]:
@@ -71,9 +75,9 @@ def _read_state(path: Path) -> dict[str, Tensor]:
             f"{path} is damaged, or holds more than tensors, and loading it could run code. "
             "Where it was made, save the weights alone: torch.save(model.state_dict(), path)."
         ) from cause
-    # Its unpickler lets through whatever damaged bytes happen to raise.
+    # On damaged bytes, PyTorch's unpickler can raise any exception.
     except Exception as cause:
-        raise ModelError(f"{path} is not a whole PyTorch file. Copy it again.") from cause
+        raise ModelError(f"{path} is truncated or not a PyTorch file. Copy it again.") from cause
     if not (found := list(_state_dicts(stored))):
         raise ModelError(f"{path} holds no RAFT-Stereo weights. Check that it is the right file.")
     (name, state), *others = found
@@ -83,12 +87,12 @@ def _read_state(path: Path) -> dict[str, Tensor]:
 
 
 def _state_dicts(stored: Any) -> Iterator[tuple[str, dict[str, Tensor]]]:
-    """At the top or inside a wrapping dict, and under any prefix, such as `module.`."""
+    """Yield each state dict, at the top level or one below, without a prefix like `module.`."""
     if not isinstance(stored, Mapping):
         return
     for name, state in [("", stored), *stored.items()]:
         keys = [key for key in state if isinstance(key, str)] if isinstance(state, Mapping) else []
-        for prefix in (key.removesuffix(_LANDMARK) for key in keys if key.endswith(_LANDMARK)):
+        for prefix in (key.removesuffix(_MARKER_KEY) for key in keys if key.endswith(_MARKER_KEY)):
             own = [key for key in keys if key.startswith(prefix) and torch.is_tensor(state[key])]
             yield f"{name} {prefix}".strip(), {key[len(prefix) :]: state[key] for key in own}
 
@@ -133,9 +137,9 @@ def _stored_norm(state: Mapping[str, Tensor]) -> Norm | None:
 
 
 def _volume(channels: int, options: RaftOptions, path: Path) -> AllPairsSpec:
-    """The look-up has levels * (2 * radius + 1) channels."""
-    fitting = {r: channels // (2 * r + 1) for r in range(1, 17) if channels % (2 * r + 1) == 0}
-    levels_by_radius = {radius: levels for radius, levels in fitting.items() if levels <= 4}
+    """Infer the pyramid from its look-up, which has levels * (2 * radius + 1) channels."""
+    divisors = {r: channels // (2 * r + 1) for r in range(1, 17) if channels % (2 * r + 1) == 0}
+    levels_by_radius = {radius: levels for radius, levels in divisors.items() if levels <= 4}
     radius = options.corr_radius or min(levels_by_radius, key=lambda r: abs(r - _PUBLISHED_RADIUS))
     if radius not in levels_by_radius:
         raise ModelError(
@@ -145,57 +149,72 @@ def _volume(channels: int, options: RaftOptions, path: Path) -> AllPairsSpec:
     return AllPairsSpec(levels=levels_by_radius[radius], radius=radius)
 
 
-def _block(theirs: str, ours: str) -> dict[str, str]:
-    return {f"{theirs}.{their}": f"{ours}.{our}" for their, our in _BLOCK_PARTS.items()}
+def _block_names(original: str, renamed: str) -> dict[str, str]:
+    return {
+        f"{original}.{source}": f"{renamed}.{target}" for source, target in _BLOCK_PARTS.items()
+    }
 
 
-def _stages_of_blocks(theirs: str, ours: str, stages: range) -> dict[str, str]:
-    blocks = [f"{theirs}.layer{stage}.{block}" for stage in stages for block in (0, 1)]
-    return {k: v for i, block in enumerate(blocks) for k, v in _block(block, f"{ours}.{i}").items()}
+def _stage_names(original: str, renamed: str, stages: range) -> dict[str, str]:
+    blocks = [f"{original}.layer{stage}.{block}" for stage in stages for block in (0, 1)]
+    return {
+        k: v
+        for i, block in enumerate(blocks)
+        for k, v in _block_names(block, f"{renamed}.{i}").items()
+    }
 
 
-def _trunk(theirs: str, ours: str) -> dict[str, str]:
-    stem = {f"{theirs}.conv1": f"{ours}.stem.layer.0", f"{theirs}.norm1": f"{ours}.stem.layer.1"}
-    return stem | _stages_of_blocks(theirs, f"{ours}.layers", range(1, 4))
+def _trunk_names(original: str, renamed: str) -> dict[str, str]:
+    stem = {
+        f"{original}.conv1": f"{renamed}.stem.layer.0",
+        f"{original}.norm1": f"{renamed}.stem.layer.1",
+    }
+    return stem | _stage_names(original, f"{renamed}.layers", range(1, 4))
 
 
 def _module_names(spec: ArchitectureSpec) -> dict[str, str]:
     if spec.context.trunk:
-        names = _trunk("fnet", "features.trunk") | _trunk("cnet", "context.trunk")
+        names = _trunk_names("fnet", "features.trunk") | _trunk_names("cnet", "context.trunk")
         names["fnet.conv2"] = "features.output"
     else:
-        names = _trunk("cnet", "features.trunk") | _block("conv2.0", "features.head.0")
+        names = _trunk_names("cnet", "features.trunk") | _block_names("conv2.0", "features.head.0")
         names["conv2.1"] = "features.output"
     level_count = len(spec.stages[0].levels)
-    names |= _stages_of_blocks("cnet", "context.layers", range(4, 3 + level_count))
-    names |= {f"update_block.{their}": f"{_STAGE}.{our}" for their, our in _UPDATE_PARTS.items()}
+    names |= _stage_names("cnet", "context.layers", range(4, 3 + level_count))
+    names |= {
+        f"update_block.{source}": f"{_STAGE}.{target}" for source, target in _UPDATE_PARTS.items()
+    }
     for index, level in enumerate(_LEVELS[:level_count]):
         cell = f"{_STAGE}.gru.levels.{index}"
         names[f"context_zqr_convs.{index}"] = f"{cell}.biases"
-        for their, our in _GATES.items():
-            names[f"update_block.gru{level}.{their}"] = f"{cell}.{our}"
-        for head, our in enumerate(("first_state", "bias_features")):
-            their = f"cnet.outputs{level}.{head}"
-            names |= _block(f"{their}.0", f"{cell}.{our}.0.0")
-            names[their if level == "32" else f"{their}.1"] = f"{cell}.{our}.1"
+        for source, target in _GATES.items():
+            names[f"update_block.gru{level}.{source}"] = f"{cell}.{target}"
+        for head, target in enumerate(("first_state", "bias_features")):
+            source = f"cnet.outputs{level}.{head}"
+            names |= _block_names(f"{source}.0", f"{cell}.{target}.0.0")
+            names[source if level == "32" else f"{source}.1"] = f"{cell}.{target}.1"
     return names
 
 
-def _renamed(theirs: Mapping[str, Tensor], spec: ArchitectureSpec, path: Path) -> dict[str, Tensor]:
+def _convert_state(
+    original: Mapping[str, Tensor], spec: ArchitectureSpec, path: Path
+) -> dict[str, Tensor]:
     names = _module_names(spec)
-    ours: dict[str, Tensor] = {}
-    for key, tensor in theirs.items():
+    renamed: dict[str, Tensor] = {}
+    for key, tensor in original.items():
         module, _, leaf = key.rpartition(".")
         if module not in names:
-            if not _SPARE.search(key):
+            if not _UNUSED_KEYS.search(key):
                 raise ModelError(
                     f"{path} holds {key}, which RAFT-Stereo does not have. "
                     "Use a checkpoint of the unmodified network."
                 )
         elif module.startswith("context_zqr_convs"):
-            ours |= {f"{names[module]}.{i}.{leaf}": part for i, part in enumerate(tensor.chunk(3))}
+            renamed |= {
+                f"{names[module]}.{i}.{leaf}": part for i, part in enumerate(tensor.chunk(3))
+            }
         else:
             # The head's second channel is a vertical flow, which the original sets to zero.
             horizontal_only = module == "update_block.flow_head.conv2"
-            ours[f"{names[module]}.{leaf}"] = tensor[:1] if horizontal_only else tensor
-    return ours
+            renamed[f"{names[module]}.{leaf}"] = tensor[:1] if horizontal_only else tensor
+    return renamed

@@ -1,4 +1,4 @@
-"""What a RAFT-Stereo checkpoint's keys and shapes cannot show. It needs no torch."""
+"""Training options that a RAFT-Stereo checkpoint does not record. It needs no torch."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from edgestereo.network.spec import Norm
 
 @dataclass(frozen=True)
 class RaftOptions:
-    """Each is the original's training flag. None takes the value of the published variants."""
+    """Flags of the original's training script. None assumes the published variants' value."""
 
     slow_fast: bool | None = None
     context_norm: Norm | None = None

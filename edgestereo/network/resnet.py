@@ -1,4 +1,4 @@
-"""ResNet-18 and ResNet-50 in two or three dimensions, with the names of timm's weights."""
+"""ResNet-18 and ResNet-50 in two or three dimensions, with timm's parameter names."""
 
 from collections import OrderedDict
 from typing import Any
@@ -15,7 +15,7 @@ STEM_WIDTH = 64
 
 
 class _FlatConv3d(nn.Conv3d):
-    """At a depth of one, training skips the slices that meet only padding. Gradients are equal."""
+    """A Conv3d that trains as a 2D convolution at a depth of one, with the same gradients."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not self.training or input.shape[2] > 1:
@@ -55,7 +55,7 @@ class _Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    """With three axes it is the 3D ResNet of Hara et al., CVPR 2018. It gives the last maps."""
+    """A ResNet without its classifier. With three axes it is that of Hara et al., CVPR 2018."""
 
     def __init__(self, backbone: Backbone, axes: int = 2, channels: int = 3) -> None:
         super().__init__()
@@ -82,9 +82,9 @@ class ResNet(nn.Module):
         return maps
 
     def load_2d(self, state: dict[str, Tensor]) -> None:
-        """Each kernel becomes the middle slice of a 3D one: the others would only meet padding.
+        """Load 2D weights. In a 3D kernel they fill the middle slice; the rest only meets padding.
 
-        For one input channel, the first kernels are summed over their colours.
+        For one input channel, the first layer's kernels are summed over the colours.
         """
         own = self.state_dict()
         for name, target in own.items():
@@ -97,10 +97,10 @@ class ResNet(nn.Module):
 
 
 class FoldedResNet(ResNet):
-    """A 3D ResNet on two views, as the 2D network that computes the same. It takes six channels.
+    """The 2D equivalent of a 3D ResNet on two views, which it takes as six channels.
 
-    The stem's pooling leaves a depth of one, so later kernels meet data with their middle slice
-    alone. In the stem, each of the two output depths reads each view through one slice.
+    The stem's pooling leaves a depth of one, so later kernels use only their middle slice. In
+    the stem, each of the two output depths reads each view through one slice.
     """
 
     def __init__(self, source: ResNet) -> None:
@@ -109,12 +109,8 @@ class FoldedResNet(ResNet):
         stem = state["conv1.weight"]
         state = {k: v[:, :, v.shape[2] // 2] if v.ndim == 5 else v for k, v in state.items()}
         middle = stem.shape[2] // 2
-        state["conv1.weight"] = torch.cat(
-            [
-                torch.cat([stem[:, :, middle + view - depth] for view in range(2)], 1)
-                for depth in range(2)
-            ]
-        )
+        slices = [[stem[:, :, middle + view - depth] for view in range(2)] for depth in range(2)]
+        state["conv1.weight"] = torch.cat([torch.cat(views, 1) for views in slices])
         state |= {k: v.repeat(2) for k, v in state.items() if k.startswith("bn1.") and v.ndim}
         self.conv1 = nn.Conv2d(6, 2 * STEM_WIDTH, 7, 2, 3, bias=False)
         self.bn1 = nn.BatchNorm2d(2 * STEM_WIDTH)

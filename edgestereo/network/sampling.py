@@ -1,4 +1,4 @@
-"""Reading volumes and neighbours with Gather, which every runtime gets right."""
+"""Interpolation and neighbour look-ups built on Gather, which every runtime supports."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from edgestereo.network.constants import Offset
-from edgestereo.network.replaceable import replaceable
+from edgestereo.network.layers import replaceable
 
 
 def per_channel(values: Sequence[float]) -> Tensor:
@@ -14,8 +14,8 @@ def per_channel(values: Sequence[float]) -> Tensor:
 
 
 @replaceable
-def read_levels(volume: Tensor, position: Tensor, axis: int = 1) -> Tensor:
-    """Interpolate (B, C, H, W) along an axis of length N, at positions that lie in [0, N - 1)."""
+def sample_linear(volume: Tensor, position: Tensor, axis: int = 1) -> Tensor:
+    """Interpolate (B, C, H, W) along an axis of length N, at positions in [0, N - 1)."""
     below = position.floor()
     # A step that overflows in training must end in NaN, not in a read out of bounds.
     exporting = torch.onnx.is_in_onnx_export()
@@ -25,15 +25,15 @@ def read_levels(volume: Tensor, position: Tensor, axis: int = 1) -> Tensor:
 
 
 def clamped_range(count: int, shifts: Tensor) -> Tensor:
-    """0 to `count` - 1 along the last axis, plus each shift, and kept inside that range."""
+    """Return `arange(count)` plus each shift, clamped to 0..count - 1."""
     places = torch.arange(count, device=shifts.device).float()
     return (places + shifts).clamp(min=0).minimum(places[-1:])
 
 
 class Neighbours(nn.Module):
-    """(B, 1, H, W) -> (B, K, H, W): each cell's neighbour at each offset. The border is repeated.
+    """Gather each cell's K neighbours, (B, 1, H, W) -> (B, K, H, W), replicating the border.
 
-    It is one Gather, where a slice for each offset would be a launch for each on a GPU.
+    One Gather is one kernel launch on a GPU, where slicing would need one for each offset.
     """
 
     offsets: Tensor

@@ -1,4 +1,4 @@
-"""An architecture as frozen data. It needs no torch, and is stored with every set of weights."""
+"""Architecture specs: frozen data that is stored with every set of weights. It needs no torch."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -43,7 +43,7 @@ class PlainStemSpec(Record):
 
 
 class ContrastStemSpec(Record):
-    """Goes straight to stride 4, and makes dark regions match as well as bright ones."""
+    """A stride-4 stem that normalises contrast, so dark regions match as well as bright ones."""
 
     kind: Literal["contrast"] = "contrast"
     width: Width
@@ -56,7 +56,7 @@ class TrunkSpec(Record):
     norm: Norm = "batch"
 
     def widths_by_stride(self, further: tuple[LayerSpec, ...] = ()) -> dict[int, int]:
-        """The width of the last output at each stride, with `further` layers on top."""
+        """Return the last output's width at each stride, with `further` layers appended."""
         steps: list[PlainStemSpec | ContrastStemSpec | LayerSpec] = [self.stem]
         steps += self.layers + further
         strides = accumulate((step.stride for step in steps), mul)
@@ -64,7 +64,7 @@ class TrunkSpec(Record):
 
 
 class FeatureSpec(Record):
-    """Matching features of both views. Trunk outputs coarser than `stride` are added back."""
+    """The feature encoder. Trunk outputs coarser than `stride` are upsampled and added to it."""
 
     trunk: TrunkSpec
     stride: Literal[4, 8]
@@ -75,7 +75,7 @@ class FeatureSpec(Record):
 
 
 class ContextSpec(Record):
-    """What the left view alone says. With no trunk of its own, it shares the features' trunk."""
+    """The left view's context encoder. Without a trunk, it shares the feature encoder's."""
 
     trunk: TrunkSpec | None = None
     layers: tuple[LayerSpec, ...] = ()
@@ -84,7 +84,7 @@ class ContextSpec(Record):
 
 
 class AllPairsSpec(Record):
-    """RAFT-Stereo's pyramid: every left cell against every right cell of its row."""
+    """RAFT-Stereo's cost volume: every left cell against every right cell of its row."""
 
     kind: Literal["all-pairs"] = "all-pairs"
     levels: int = Field(4, ge=1, le=4)
@@ -92,7 +92,7 @@ class AllPairsSpec(Record):
 
 
 class BandSpec(Record):
-    """Cosine scores up to a largest disparity, aggregated at twice the features' stride."""
+    """A cost volume of cosines up to a maximum disparity, aggregated at twice its stride."""
 
     kind: Literal["band"] = "band"
     max_disparity_px: int = Field(192, ge=16, le=1024, multiple_of=16)
@@ -104,7 +104,7 @@ class BandSpec(Record):
 
 
 class DeepStartSpec(Record):
-    """RAFT-Stereo's two heads a level, for the first hidden state and for the gates' biases."""
+    """RAFT-Stereo's two heads for a GRU level: its first hidden state and its gate biases."""
 
     kind: Literal["deep"] = "deep"
     layers: tuple[LayerSpec, ...] = ()
@@ -131,7 +131,7 @@ class ResidualUpdateSpec(Record):
 
 
 class PropagationUpdateSpec(Record):
-    """Each iteration picks softly among a cell and its neighbours, then adds a residual."""
+    """Each iteration takes a soft choice of a cell's or a neighbour's value, plus a residual."""
 
     kind: Literal["propagation"] = "propagation"
     width: Width
@@ -156,7 +156,7 @@ class GatedUpsamplerSpec(Record):
 
 
 class StageSpec(Record):
-    """Iterations at one stride. GRU levels run from fine to coarse, doubling the stride."""
+    """GRU iterations at one stride. Levels run from fine to coarse, doubling the stride."""
 
     stride: Literal[4, 8, 16]
     iterations: Iterations
@@ -172,15 +172,15 @@ class StageSpec(Record):
 
 
 class ConfidenceSpec(Record):
-    """A confidence from the last stage's state alone."""
+    """A confidence head that reads only the last stage's state."""
 
     width: Width = 32
 
 
 class EvidenceConfidenceSpec(Record):
-    """A confidence and a too-near map, from the photometric residual and a wide surround too.
+    """A head for confidence and the too-near map that also reads the photometric residual.
 
-    `surround` is layers on the first stage's state, whose outputs are added back to the last's.
+    The `surround` layers run on the first stage's state, and widen the receptive field.
     """
 
     width: Width
@@ -214,7 +214,7 @@ class ArchitectureSpec(Record):
         return self.stages[0].iterations
 
     def stage_iterations(self, iterations: int | Sequence[int] | None = None) -> list[int]:
-        """Each stage's count. Where only the first's is given, the rest keep their proportion."""
+        """Return each stage's count. Given only the first, scale the others in proportion."""
         counts = iterations if isinstance(iterations, Sequence) else [iterations or self.iterations]
         if len(counts) == len(self.stages):
             return list(counts)
@@ -227,7 +227,7 @@ class ArchitectureSpec(Record):
         return self.model_copy(update={"stages": stages})
 
     @model_validator(mode="after")
-    def _parts_fit(self) -> "ArchitectureSpec":
+    def _check_strides(self) -> "ArchitectureSpec":
         stride = self.features.stride
         feature_strides = self.features.trunk.widths_by_stride()
         if stride not in feature_strides:
@@ -245,19 +245,17 @@ class ArchitectureSpec(Record):
         offered = [2 * stride, stride] if isinstance(self.volume, BandSpec) else [stride]
         strides = [stage.stride for stage in self.stages]
         if strides != offered[: len(strides)]:
-            raise ValueError(f"this volume serves stages at strides {offered}, not {strides}")
+            raise ValueError(f"this cost volume needs stages at strides {offered}, not {strides}")
         needed = {each for stage in self.stages for each in stage.level_strides}
         needed |= {self.context.add_back_to_stride or stride}
         if missing := sorted(needed - set(self.context_widths)):
             raise ValueError(f"the context has no output at stride {missing[0]}")
         if isinstance(self.confidence, EvidenceConfidenceSpec):
             if strides != [8, 4]:
-                raise ValueError("this confidence needs stages at strides 8 and 4")
+                raise ValueError("this confidence head needs stages at strides 8 and 4")
             layers = self.confidence.surround
-            if (layers[0].kind, layers[0].stride) != ("conv", 1) or 8 * prod(
-                each.stride for each in layers
-            ) > SIZE_MULTIPLE_PX:
-                raise ValueError(
-                    f"a surround starts with a conv at stride 8, and ends by {SIZE_MULTIPLE_PX}"
-                )
+            if (layers[0].kind, layers[0].stride) != ("conv", 1):
+                raise ValueError("the surround must start with a conv of stride 1")
+            if 8 * prod(each.stride for each in layers) > SIZE_MULTIPLE_PX:
+                raise ValueError(f"no layer may go past stride {SIZE_MULTIPLE_PX}")
         return self

@@ -1,4 +1,4 @@
-"""A stage: GRU iterations at one stride, then convex upsampling."""
+"""A refinement stage: GRU iterations at one stride, then convex upsampling."""
 
 from typing import NamedTuple
 
@@ -6,13 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from edgestereo.network.cost_volume import CostLookup
 from edgestereo.network.encoders import Pyramid
 from edgestereo.network.gru import GruStack
 from edgestereo.network.layers import conv
 from edgestereo.network.spec import ResidualUpdateSpec, SoftmaxUpsamplerSpec, StageSpec
 from edgestereo.network.updates import PropagationUpdate, ResidualUpdate
 from edgestereo.network.upsampling import GatedUpsampler, SoftmaxUpsampler
-from edgestereo.network.volume import Volume, Window
 
 
 class StageResult(NamedTuple):
@@ -26,8 +26,8 @@ class StageResult(NamedTuple):
         return torch.cat([self.hidden, self.context, self.motion], 1)
 
 
-class Handover(nn.Module):
-    """Gives a later stage what the stage before it found out, as part of its context."""
+class StateFusion(nn.Module):
+    """Fuse the previous, coarser stage's hidden state into this stage's context."""
 
     def __init__(self, context_width: int, previous_width: int, width: int) -> None:
         super().__init__()
@@ -43,8 +43,7 @@ class Stage(nn.Module):
     def __init__(
         self,
         spec: StageSpec,
-        *,
-        window: Window,
+        lookup_width: int,
         context_widths: dict[int, int],
         previous: StageSpec | None,
         output_stride: int,
@@ -55,14 +54,14 @@ class Stage(nn.Module):
         widths = [context_widths[stride] for stride in spec.level_strides]
         self.handover = None
         if previous:
-            self.handover = Handover(widths[0], previous.levels[0].width, hidden_width)
+            self.handover = StateFusion(widths[0], previous.levels[0].width, hidden_width)
             widths[0] = hidden_width
         self.state_width = hidden_width + widths[0] + spec.update.width
         self.gru = GruStack(spec, widths)
         self.update = (
-            ResidualUpdate(spec.update, window, hidden_width, spec.stride)
+            ResidualUpdate(spec.update, lookup_width, hidden_width, spec.stride)
             if isinstance(spec.update, ResidualUpdateSpec)
-            else PropagationUpdate(spec.update, window, hidden_width, spec.stride)
+            else PropagationUpdate(spec.update, lookup_width, hidden_width, spec.stride)
         )
         factor = spec.stride // output_stride
         self.upsampler = (
@@ -74,7 +73,7 @@ class Stage(nn.Module):
     def forward(
         self,
         disparity_px: Tensor,
-        volume: Volume,
+        volume: CostLookup,
         context: Pyramid,
         previous_hidden: Tensor | None,
         iterations: int,
@@ -85,11 +84,11 @@ class Stage(nn.Module):
             contexts[0] = self.handover(contexts[0], previous_hidden)
         hidden, biases = self.gru.start(contexts)
         estimates_px = []
-        for left_to_do in reversed(range(iterations)):
+        for remaining in reversed(range(iterations)):
             motion, advance = self.update(disparity_px.detach(), volume)
             hidden = self.gru(hidden, biases, motion)
             disparity_px = advance(hidden[0])
             estimates_px.append(disparity_px)
-            if upsample_each or not left_to_do:
+            if upsample_each or not remaining:
                 estimates_px.append(self.upsampler(disparity_px, hidden[0], contexts[0]))
         return StageResult(estimates_px, hidden[0], contexts[0], motion)

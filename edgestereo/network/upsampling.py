@@ -5,8 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edgestereo.network.constants import UPSAMPLER_OWN_WEIGHT, UPSAMPLER_STEP_REACH_PX, ring
-from edgestereo.network.layers import conv
-from edgestereo.network.replaceable import replaceable
+from edgestereo.network.layers import conv, replaceable
 from edgestereo.network.sampling import Neighbours
 from edgestereo.network.spec import GatedUpsamplerSpec, SoftmaxUpsamplerSpec
 
@@ -34,7 +33,7 @@ class SoftmaxUpsampler(nn.Module):
 
 @replaceable
 def gated_mean(logits: Tensor, steps_px: Tensor) -> Tensor:
-    """(B, K * F, H, W) gates of (B, K, H, W) steps -> the mean step of F fine pixels."""
+    """Average (B, K, H, W) disparity offsets for F fine pixels, gated by (B, K * F, H, W)."""
     batch, _, height, width = logits.shape
     weights = logits.sigmoid().reshape(batch, int(steps_px.shape[1]), -1, height, width)
     total = weights.sum(1) + UPSAMPLER_OWN_WEIGHT
@@ -42,9 +41,9 @@ def gated_mean(logits: Tensor, steps_px: Tensor) -> Tensor:
 
 
 class GatedUpsampler(nn.Module):
-    """Neighbours get sigmoid weights, and the cell itself a small, fixed one.
+    """Upsample with sigmoid weights for the neighbours, and a small, fixed one for the cell.
 
-    That does the job of a soft-max, cannot overflow FP16, and fuses into the convolution.
+    Unlike a soft-max, this cannot overflow FP16, and it fuses into the convolution.
     """
 
     def __init__(
@@ -61,7 +60,7 @@ class GatedUpsampler(nn.Module):
             self.gates.get_parameter("bias").copy_(self._bilinear_logits())
 
     def _bilinear_logits(self) -> Tensor:
-        """Biases with which an untrained upsampler roughly interpolates."""
+        """Return gate biases with which the untrained upsampler is roughly bilinear."""
         place = (torch.arange(self.factor) + 0.5) / self.factor - 0.5
         ratio = {step: (step * place).clamp(min=0.03) / (1 - place.abs()) for step in (-1, 1)}
         ratio[0] = torch.ones(self.factor)

@@ -1,4 +1,4 @@
-"""A network's weights as NumPy arrays, for a back end that has no torch."""
+"""State dicts as NumPy arrays, for back ends that run without torch."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,7 @@ def parameter_count(state: Mapping[str, Array]) -> int:
 
 
 def fold_batch_norms(state: Mapping[str, Array]) -> dict[str, Array]:
-    """A new float32 state dict, in which each batch norm `X.1` is part of the convolution `X.0`."""
+    """Return a float32 state dict with each batch norm `X.1` folded into convolution `X.0`."""
     folded = dict(state)
     for layer in [name.removesuffix(_VARIANCE) for name in state if name.endswith(_VARIANCE)]:
         gain, shift, mean, variance = (

@@ -52,14 +52,10 @@ class RetrievalTask(TrainingTask):
             self.classifiers = nn.ModuleList(nn.Linear(*shape) for _ in range(self._branches))
         self.network = nn.ModuleList([self.extractor, self.classifiers])
 
-    @property
-    def batch_sizes(self) -> set[int]:
-        return {self._recipe.batch}
-
     def phase_at(self, progress: float) -> int:
         return min(int(progress * self._branches), self._branches - 1)
 
-    def feed(self, phase: int) -> SampleLoader:
+    def sample_loader(self, phase: int) -> SampleLoader:
         return SampleLoader(
             self._recipe.batch, partial(_draw, self._clips, self._clips.training, self._recipe.seed)
         )

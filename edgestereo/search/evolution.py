@@ -2,31 +2,27 @@
 
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
+from edgestereo.data.synthetic.random_values import one_of
 from edgestereo.search.ranking import Candidate
 from edgestereo.search.space import Family, Genes
 
 POPULATION, TOURNAMENT = 50, 10
-_EASING = 0.8
-
-
-def _any_of(rng: Generator, choices: Sequence[Any]) -> Any:
-    return choices[int(rng.integers(len(choices)))]
+_BACKOFF = 0.8
 
 
 class Evolution:
-    """A candidate depends on the seed, its number and the history alone, so a search resumes."""
+    """Proposals depend only on the seed, their number and the history, so a search can resume."""
 
     def __init__(self, family: Family, seed: int) -> None:
         self._family, self._seed = family, seed
         self._spec_hashes: dict[int, int] = {}
 
     def propose(self, number: int, history: Sequence[Candidate]) -> Genes:
-        """The starting network comes first, and no network comes twice."""
+        """Return the genes of a network not yet tried. Number 0 is the family's starting one."""
         if number == 0:
             return self._family.start
         rng = np.random.default_rng([self._seed, number])
@@ -35,28 +31,29 @@ class Evolution:
                 self._spec_hashes[each.number] = hash(self._family.build(each.genes))
         scored = [each for each in history if each.proxies]
         if len(scored) < POPULATION:
-            genes = self._founder(rng, history)
+            genes = self._random_genes(rng, history)
         else:
-            # Only the youngest breed, so a lucky score does not rule for ever.
-            rivals = [scored[-1 - age] for age in rng.choice(POPULATION, TOURNAMENT, replace=False)]
-            genes = max(rivals, key=lambda each: each.score or 0).genes
+            # Only recent candidates are parents, so that one lucky score cannot dominate.
+            ages = rng.choice(POPULATION, TOURNAMENT, replace=False)
+            genes = max((scored[-1 - age] for age in ages), key=lambda each: each.score or 0).genes
         while hash(self._family.build(genes)) in self._spec_hashes.values():
-            genes = self._mutated(rng, genes)
+            genes = self._mutate(rng, genes)
         return genes
 
-    def _founder(self, rng: Generator, history: Sequence[Candidate]) -> Genes:
-        """At random; but each refusal in a row sets more genes to their cheapest choice."""
-        refusals = len(list(takewhile(lambda each: not each.proxies, reversed(history))))
+    def _random_genes(self, rng: Generator, history: Sequence[Candidate]) -> Genes:
+        """Draw random genes. Each rejection in a row sets more to their cheapest choice."""
+        rejections = len(list(takewhile(lambda each: not each.proxies, reversed(history))))
         return {
-            name: _any_of(rng, choices) if rng.random() < _EASING**refusals else choices[0]
-            for name, choices in self._family.choices.items()
+            name: one_of(rng, choices) if rng.random() < _BACKOFF**rejections else choices[0]
+            for name, (_, choices) in self._family.genes.items()
         }
 
-    def _mutated(self, rng: Generator, genes: Genes) -> Genes:
-        """One gene that has an effect takes another choice."""
-        names, parent = list(self._family.choices), self._family.build(genes)
+    def _mutate(self, rng: Generator, genes: Genes) -> Genes:
+        """Change one gene, in a way that changes the network."""
+        names, parent = list(self._family.genes), self._family.build(genes)
         while True:
-            name = _any_of(rng, names)
-            child = {**genes, name: _any_of(rng, self._family.choices[name])}
+            name = one_of(rng, names)
+            _, choices = self._family.genes[name]
+            child = {**genes, name: one_of(rng, choices)}
             if self._family.build(child) != parent:
                 return child

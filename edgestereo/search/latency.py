@@ -1,32 +1,25 @@
-"""The measured time of an architecture, which does not depend on its weights."""
+"""Measuring an architecture's latency, with random weights."""
 
 import time
 import timeit
 
 from edgestereo.errors import InputError
 from edgestereo.export.samples import scene_samples
-from edgestereo.formats.arrays import Size
 from edgestereo.models.torch_models import UntrainedModel
 from edgestereo.network.padding import padded_size
 from edgestereo.network.spec import ArchitectureSpec
 from edgestereo.runtime.backends.choice import BACKENDS
 from edgestereo.runtime.machine import describe_machine
 from edgestereo.runtime.session import Session
-from edgestereo.search.settings import Timing
+from edgestereo.search.settings import StudyOptions, Timing
 
 _MIN_RUNS, _MIN_SECONDS = 5, 0.25
 
 
-def plan_timing(spec: ArchitectureSpec, backend: str, precision: str | None, size: Size) -> Timing:
-    session = Session(UntrainedModel("a candidate", spec), backend, precision)
-    is_open = {"backend": backend == "auto", "precision": backend == "auto" and not precision}
-    return Timing(
-        backend=session.backend.name,
-        precision=session.precision,
-        size=size,
-        device=_device(session.backend.name),
-        left_open=frozenset(name for name in is_open if is_open[name]),
-    )
+def plan_timing(spec: ArchitectureSpec, options: StudyOptions) -> Timing:
+    session = Session(UntrainedModel("a candidate", spec), options.backend, options.precision)
+    name, precision = session.backend.name, session.precision
+    return Timing(backend=name, precision=precision, size=options.size, device=_device(name))
 
 
 def _device(backend: str) -> str:
@@ -44,7 +37,7 @@ def check_device(timing: Timing | None) -> None:
 
 
 def measure_latency_ms(spec: ArchitectureSpec, timing: Timing) -> float:
-    """The fastest of several runs, since warming up and other programs only ever add time."""
+    """Return the fastest of several runs, since warm-up and other programs only add time."""
     model, size = UntrainedModel("a candidate", spec, hasty=True), padded_size(timing.size)
     inputs = next(scene_samples(size, 1))
     seconds: list[float] = []

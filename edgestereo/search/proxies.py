@@ -1,4 +1,4 @@
-"""The four proxies of AZ-NAS (Lee and Ham, CVPR 2024), from one batch and one forward pass."""
+"""The four zero-shot proxies of AZ-NAS (Lee and Ham, CVPR 2024), from one forward pass."""
 
 import math
 from collections.abc import Sequence
@@ -21,35 +21,35 @@ class Proxies(NamedTuple):
     complexity: float
 
 
-class BlockPass(NamedTuple):
-    given: Tensor
-    made: Tensor
+class Activations(NamedTuple):
+    input: Tensor
+    output: Tensor
 
 
 def _positions(maps: Tensor) -> Tensor:
-    """(B, C, H, W) -> (B * H * W, C)."""
+    """Reshape (B, C, H, W) to (B * H * W, C)."""
     return maps.movedim(1, -1).flatten(0, -2)
 
 
 def entropy(features: Tensor) -> float:
-    """Equation 1: how evenly the features spread over their principal components."""
+    """Return how evenly the features spread over their principal components (Equation 1)."""
     variances = torch.linalg.eigvalsh(_positions(features.detach()).T.cov().double()).clamp(min=0)
     return float(torch.special.entr(variances / variances.sum().clamp(min=1e-30)).sum())
 
 
-def trainability(block: BlockPass) -> float:
-    """Equations 4 and 5: 0 where a block neither shrinks nor swells a gradient, else negative."""
-    sent = torch.randint_like(block.made, 2) * 2 - 1
-    (received,) = torch.autograd.grad(block.made, block.given, sent, retain_graph=True)
-    received = F.pixel_unshuffle(received, block.given.shape[3] // block.made.shape[3])
-    jacobian = _positions(received).T @ _positions(sent) / len(_positions(sent))
+def trainability(block: Activations) -> float:
+    """Return 0 if a block keeps a gradient's size, and less otherwise (Equations 4 and 5)."""
+    signs = torch.randint_like(block.output, 2) * 2 - 1
+    (gradient,) = torch.autograd.grad(block.output, block.input, signs, retain_graph=True)
+    gradient = F.pixel_unshuffle(gradient, block.input.shape[3] // block.output.shape[3])
+    jacobian = _positions(gradient).T @ _positions(signs) / len(_positions(signs))
     largest = max(float(torch.linalg.matrix_norm(jacobian, 2)), 1e-6)
     return 2 - largest - 1 / largest
 
 
-def proxies_of(chains: Sequence[Sequence[BlockPass]], flops: float) -> Proxies:
-    """Each encoder is a chain of its own, so no step leads from one to the other."""
-    entropies = [[entropy(block.made) for block in chain] for chain in chains]
+def compute_proxies(chains: Sequence[Sequence[Activations]], flops: float) -> Proxies:
+    """Combine the blocks' scores. Blocks are compared only within one encoder's chain."""
+    entropies = [[entropy(block.output) for block in chain] for chain in chains]
     return Proxies(
         expressivity=sum(map(sum, entropies)),
         progressivity=min(later - first for each in entropies for first, later in pairwise(each)),
@@ -68,22 +68,22 @@ def encoder_chains(network: StereoNetwork) -> list[list[nn.Module]]:
 
 
 def measure_proxies(network: StereoNetwork, views: Tensor, pixels: int, seed: int) -> Proxies:
-    """Draws new weights. FLOPs are those of one pair of `views`, scaled to so many pixels."""
-    chains, passes = encoder_chains(network), {}
+    """Reinitialise the network and score it. FLOPs are scaled to one pair of `pixels` pixels."""
+    chains, activations = encoder_chains(network), {}
 
-    def keep(block: nn.Module, given: tuple[Tensor], made: Tensor) -> None:
-        passes[block] = BlockPass(given[0], made)
+    def record(block: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+        activations[block] = Activations(inputs[0], output)
 
-    hooks = [block.register_forward_hook(keep) for chain in chains for block in chain]
+    hooks = [block.register_forward_hook(record) for chain in chains for block in chain]
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         _initialise(network)
         with FlopCounterMode(display=False) as counter:
-            network.train().requires_grad_(False).trace(views.clone().requires_grad_())
+            network.train().requires_grad_(False).training_outputs(views.clone().requires_grad_())
         for hook in hooks:
             hook.remove()
         flops = counter.get_total_flops() * pixels / (views[:, 0].numel() / 2)
-        return proxies_of([[passes[block] for block in chain] for chain in chains], flops)
+        return compute_proxies([[activations[block] for block in chain] for chain in chains], flops)
 
 
 def _initialise(network: nn.Module) -> None:

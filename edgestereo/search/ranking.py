@@ -16,7 +16,7 @@ class Candidate(NamedTuple):
     genes: Genes
     parameters: int
     latency_ms: float | None
-    proxies: Proxies | None  # None for one that was over a budget
+    proxies: Proxies | None  # None if it was over budget
     score: float | None  # Equation 8
 
 
@@ -26,16 +26,14 @@ class Ranked(NamedTuple):
 
 
 def combined_score(proxies: Proxies, cost: float) -> float:
-    """Equations 7 and 8. A sum that has no logarithm ranks last."""
+    """Return ln(sum of the proxies) - ln(cost), or -inf if undefined (Equations 7 and 8)."""
     total = sum(proxies)
     return math.log(total) - math.log(cost) if total > 0 else -math.inf
 
 
 def rank_candidates(candidates: Sequence[Candidate]) -> list[Ranked]:
-    """Best first. As in AZ-NAS, each proxy is ranked alone, and one poor rank weighs most."""
+    """Sort best first by the sum of each proxy's log rank, which punishes any one poor rank."""
     scored = [each for each in candidates if each.proxies]
-    if not scored:
-        return []
     ranks = rankdata([each.proxies for each in scored], axis=0)
     rank_scores = np.log(ranks / len(scored)).sum(1).tolist()
     return sorted(map(Ranked, scored, rank_scores), key=lambda each: -each.rank_score)

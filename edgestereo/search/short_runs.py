@@ -1,12 +1,14 @@
-"""Brief training runs, from which networks and iteration counts are compared."""
+"""Short training runs, for comparing architectures or iteration counts."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 from edgestereo.formats.records import Record
 from edgestereo.network.checkpoint import Checkpoint
+from edgestereo.network.model import StereoNetwork
 from edgestereo.network.spec import ArchitectureSpec
+from edgestereo.search.settings import StudyOptions
 from edgestereo.training.loop import Progress, train
 from edgestereo.training.recipe import Recipe
 from edgestereo.training.run_folder import RunState
@@ -23,23 +25,18 @@ class Budget(Record):
 
 @dataclass(frozen=True)
 class ShortRuns:
-    """All have one seed, and so the same scenes in the same order."""
+    """Runs that share a budget and a seed, and so see the same scenes in the same order."""
 
-    folder: Path
+    options: StudyOptions
     budget: Budget
-    seed: int
-    device: str = "auto"
-    report: Callable[[Progress], None] = lambda _: None
+    report: Callable[[Progress], None]
 
     def train(
-        self,
-        name: str,
-        spec: ArchitectureSpec,
-        start_from: Checkpoint | None = None,
-        **changes: object,
-    ) -> RunState:
-        """A run that is in the folder already is resumed, or only read."""
-        stated = {"architecture": spec, "seed": self.seed, "validations": 1} | changes
-        recipe = Recipe.model_validate(stated | self.budget.model_dump())
-        task = StereoTask(recipe, start_from=start_from)
-        return train(task, recipe, self.folder / name, device=self.device, report=self.report)
+        self, name: str, spec: ArchitectureSpec, start_from: Checkpoint | None = None, **keys: Any
+    ) -> tuple[StereoNetwork, RunState]:
+        """Train in the folder `runs/name`, or resume there. `keys` are added to the recipe."""
+        table = {"architecture": spec, "seed": self.options.seed, "validations": 1} | keys
+        recipe = Recipe.model_validate(table | self.budget.model_dump())
+        task, folder = StereoTask(recipe, start_from=start_from), self.options.output / "runs"
+        state = train(task, recipe, folder / name, device=self.options.device, report=self.report)
+        return task.network, state

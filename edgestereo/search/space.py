@@ -1,31 +1,30 @@
-"""The families of networks that can be searched. A candidate is one choice for each gene."""
+"""The search spaces. A candidate network is one choice for each gene of a family."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from edgestereo.formats.arrays import Size
 from edgestereo.network.spec import ArchitectureSpec
 
 Genes = Mapping[str, Any]
+_GeneTable = dict[str, tuple[Any, Sequence[Any]]]  # each gene's starting value and choices
 _ABSENT = "none"
-_KERNELS = (3, 5)
-
-
-class _Gene(NamedTuple):
-    name: str
-    start: Any
-    choices: Sequence[Any]
 
 
 @dataclass(frozen=True)
 class Family:
-    choices: dict[str, Sequence[Any]]
-    start: Genes  # the network that was designed by hand
-    describe: Callable[[Genes], dict[str, Any]]
+    """A search space. Each gene's choices are listed cheapest first."""
+
+    genes: _GeneTable
+    describe: Callable[[Genes], dict[str, Any]]  # from genes to the fields of a spec
     proxy_size: Size
-    evidence_confidence: bool = True  # False leaves the confidence head its width alone
+    evidence_confidence: bool = True  # False builds the plain confidence head
+
+    @property
+    def start(self) -> Genes:
+        return {name: start for name, (start, _) in self.genes.items()}
 
     def build(self, genes: Genes) -> ArchitectureSpec:
         described = self.describe(genes)
@@ -34,25 +33,15 @@ class Family:
         return ArchitectureSpec.model_validate(described)
 
 
-def _family(
-    genes: Sequence[_Gene], describe: Callable[[Genes], dict[str, Any]], proxy_size: Size
-) -> Family:
-    """Choices are listed from the cheapest."""
-    choices = {gene.name: gene.choices for gene in genes}
-    start = {gene.name: gene.start for gene in genes}
-    return Family(choices, start, describe, proxy_size)
-
-
 def _layer_genes(
     slot: str, kind: str, width: int, kinds: Sequence[str], widths: Sequence[int]
-) -> Iterator[_Gene]:
-    yield _Gene(f"{slot}.kind", kind, kinds)
-    yield _Gene(f"{slot}.width", width, widths)
-    yield _Gene(f"{slot}.kernel", 3, _KERNELS)
+) -> _GeneTable:
+    genes: _GeneTable = {"kind": (kind, kinds), "width": (width, widths), "kernel": (3, (3, 5))}
+    return {f"{slot}.{key}": gene for key, gene in genes.items()}
 
 
 def _layers(genes: Genes, *slots: str, halving: bool = False) -> list[dict[str, Any]]:
-    """With `halving`, the first of them has stride 2."""
+    """Describe the layers in these slots. With `halving`, the first has stride 2."""
     return [
         {key: genes[f"{slot}.{key}"] for key in ("kind", "width", "kernel")}
         | {"stride": 2 if halving and slot == slots[0] else 1}
@@ -79,29 +68,30 @@ def _zero_family(
     fixed: Sequence[dict[str, Any]],
     confidence_widths: tuple[int, int],
 ) -> Family:
-    """`coarse` is the widths of two GRU levels and of the motion features.
+    """Build a family around a starting network. `fixed` holds each stage's unsearched settings.
 
-    `confidence_widths` are those of the head and of its surround.
+    `coarse` is the widths of two GRU levels and of the motion features, and `confidence_widths`
+    those of the confidence head and of its surround.
     """
-    genes = [_Gene("stem.width", 32, (16, 32, 48)), _Gene("features.width", 32, (16, 32, 48))]
+    wide, narrow = (16, 32, 48, 64, 96), (16, 32, 48)
+    genes: _GeneTable = {"stem.width": (32, narrow), "features.width": (32, narrow)}
     for stride, slots in _ZERO_SLOTS.items():
         for slot in slots:
             kind, width = layers.get(slot, (_ABSENT, layers[slots[0]][1]))
             kinds = _ZERO_KINDS if slot == slots[0] else (_ABSENT, *_ZERO_KINDS)
-            genes += _layer_genes(slot, kind, width, kinds, _ZERO_WIDTHS[stride])
-    wide, narrow = (16, 32, 48, 64, 96), (16, 32, 48)
-    genes += [
-        _Gene("coarse.levels", 2, (1, 2, 3)),
-        _Gene("coarse.width0", coarse[0], wide),
-        _Gene("coarse.width1", coarse[1], wide),
-        _Gene("coarse.width2", coarse[1], wide),
-        _Gene("coarse.motion", coarse[2], wide),
-        _Gene("fine.levels", 1, (1, 2)),
-        _Gene("fine.width0", fine, narrow),
-        _Gene("fine.width1", fine, narrow),
-        _Gene("fine.motion", fine, narrow),
-    ]
-    return _family(genes, partial(_describe_zero, fixed, confidence_widths), Size(256, 128))
+            genes |= _layer_genes(slot, kind, width, kinds, _ZERO_WIDTHS[stride])
+    genes |= {
+        "coarse.levels": (2, (1, 2, 3)),
+        "coarse.width0": (coarse[0], wide),
+        "coarse.width1": (coarse[1], wide),
+        "coarse.width2": (coarse[1], wide),
+        "coarse.motion": (coarse[2], wide),
+        "fine.levels": (1, (1, 2)),
+        "fine.width0": (fine, narrow),
+        "fine.width1": (fine, narrow),
+        "fine.motion": (fine, narrow),
+    }
+    return Family(genes, partial(_describe_zero, fixed, confidence_widths), Size(256, 128))
 
 
 def _describe_zero(
@@ -128,17 +118,13 @@ def _describe_zero(
         for stage, stride, parts in zip(("coarse", "fine"), (8, 4), fixed, strict=True)
     ]
     stem = {"kind": "contrast", "width": genes["stem.width"]}
+    trunk = {"stem": stem, "layers": by_stride[4] + by_stride[8]}
     surround = [
         {"kind": "conv", "width": confidence_widths[1], "kernel": kernel, "stride": stride}
         for kernel, stride in _SURROUND_KERNELS_AND_STRIDES
     ]
     return {
-        "features": {
-            "trunk": {"stem": stem, "layers": by_stride[4] + by_stride[8]},
-            "stride": 4,
-            "kernel": 3,
-            "width": genes["features.width"],
-        },
+        "features": {"trunk": trunk, "stride": 4, "kernel": 3, "width": genes["features.width"]},
         "context": {"layers": context, "add_back_to_stride": 8},
         "volume": {"kind": "band"},
         "stages": stages,
@@ -149,23 +135,22 @@ def _describe_zero(
 _RAFT_KINDS = ("depthwise", "ghost", "residual")
 _RAFT_WIDTHS = (16, 32, 48, 64, 96, 128)
 _RAFT_TRUNK = {"1": 64, "2": 96, "3": 128}
-# As the paper uses them.
-_RAFT_ITERATIONS = 10
+_RAFT_ITERATIONS = 10  # as in the paper
 
 
 def _raft_family() -> Family:
-    genes = [_Gene("features.width", 256, (32, 64, 128, 256))]
+    genes: _GeneTable = {"features.width": (256, (32, 64, 128, 256))}
     blocks = {f"{name}{i}": w for name in ("features", "context") for i, w in _RAFT_TRUNK.items()}
     for block, width in (blocks | {"context4": 128, "context5": 128}).items():
         for slot in (f"{block}a", f"{block}b"):
-            genes += _layer_genes(slot, "residual", width, _RAFT_KINDS, _RAFT_WIDTHS)
+            genes |= _layer_genes(slot, "residual", width, _RAFT_KINDS, _RAFT_WIDTHS)
     for name in ("features", "context"):
-        genes += [_Gene(f"{name}.stem.width", 64, (16, 32, 64))]
-        genes += [_Gene(f"{name}.stem.kernel", 7, (3, 5, 7))]
-    genes += _layer_genes("head", "residual", 128, _RAFT_KINDS, _RAFT_WIDTHS)
-    genes += [_Gene("gru.levels", 3, (1, 2, 3))]
-    genes += [_Gene(f"gru.width{level}", 128, _RAFT_WIDTHS[1:]) for level in range(3)]
-    return _family(genes, _describe_raft, Size(128, 64))
+        genes[f"{name}.stem.width"] = 64, (16, 32, 64)
+        genes[f"{name}.stem.kernel"] = 7, (3, 5, 7)
+    genes |= _layer_genes("head", "residual", 128, _RAFT_KINDS, _RAFT_WIDTHS)
+    genes["gru.levels"] = 3, (1, 2, 3)
+    genes |= {f"gru.width{level}": (128, _RAFT_WIDTHS[1:]) for level in range(3)}
+    return Family(genes, _describe_raft, Size(128, 64))
 
 
 def _describe_raft(genes: Genes) -> dict[str, Any]:
@@ -191,17 +176,10 @@ def _describe_raft(genes: Genes) -> dict[str, Any]:
         "update": {"kind": "residual", "width": widths[0], "head_width": 2 * widths[0]},
         "upsampler": {"kind": "softmax", "width": 2 * widths[0]},
     }
+    features, context = trunk("features", "instance"), trunk("context", "batch")
     return {
-        "features": {
-            "trunk": trunk("features", "instance"),
-            "stride": 4,
-            "kernel": 1,
-            "width": genes["features.width"],
-        },
-        "context": {
-            "trunk": trunk("context", "batch"),
-            "layers": blocks("context", range(4, 3 + len(widths))),
-        },
+        "features": {"trunk": features, "stride": 4, "kernel": 1, "width": genes["features.width"]},
+        "context": {"trunk": context, "layers": blocks("context", range(4, 3 + len(widths)))},
         "volume": {"kind": "all-pairs"},
         "stages": [stage],
     }

@@ -1,6 +1,6 @@
-"""Optuna studies in a folder's own file, or in a database that several machines reach."""
+"""Storing Optuna studies, in a SQLite file or in a database that several machines share."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -15,45 +15,47 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 from edgestereo.errors import InputError
 from edgestereo.formats.files import check_writable
 from edgestereo.formats.records import Record, parse_stored
+from edgestereo.search.settings import StudyOptions
 
 STUDY_NAME = "study.db"
 _SETTINGS_KEY = "settings"
-_SQLITE_PATIENCE_S = 120
-_LONGEST_SHOWN = 200  # characters; a whole architecture would bury the message
+_SQLITE_TIMEOUT_S = 120
+_MAX_SHOWN_CHARACTERS = 200  # a whole architecture would bury the error message
 Settings = TypeVar("Settings", bound=Record)
 
 
 @contextmanager
 def open_study(
-    folder: Path,
-    url: str | None,
+    options: StudyOptions,
     name: str,
     settings: Settings,
     directions: list[Literal["minimize", "maximize"]],
-    may_differ: Set[str] = frozenset(),
+    keep_stored: Iterable[str] = (),
 ) -> Iterator[tuple[optuna.Study, Settings]]:
-    """Makes the study, or joins one that has the same settings. Gives those that it stores.
+    """Create a study or join an existing one, and yield it with its stored settings.
 
-    The settings in `may_differ` are a release's choices, in which a study keeps its own.
+    Raises InputError if those differ from `settings`. A study does keep its own value of what the
+    user did not choose: the fields in `keep_stored`, the device, and whatever `auto` selects.
     """
+    folder, url = options.output, options.storage
+    automatic = {"backend"} if options.precision else {"backend", "precision"}
+    ignored: dict[str, Any] = dict.fromkeys(keep_stored, True)
+    ignored["timing"] = {"device", *(automatic if options.backend == "auto" else ())}
     check_writable(folder / STUDY_NAME)
     folder.mkdir(parents=True, exist_ok=True)
     address = _address(folder, url)
     shown = address.set(query={}).render_as_string() if url else str(folder / STUDY_NAME)
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
-        # Two workers that start together would both make the tables.
+        # Two workers that start together would both create the tables.
         with FileLock(folder / ".lock"):
             storage = _connect(address, shown)
             if url is None and {*optuna.get_all_study_names(storage)} - {name}:
                 raise InputError(f"{folder} holds another study. Choose another folder.")
             study = optuna.create_study(
-                storage=storage,
-                study_name=name,
-                directions=directions,
-                load_if_exists=True,
+                storage=storage, study_name=name, directions=directions, load_if_exists=True
             )
-            stored = _agree(study, settings, may_differ, shown)
+            stored = _stored_settings(study, settings, ignored, shown)
         try:
             yield study, stored
         finally:
@@ -61,7 +63,7 @@ def open_study(
     except (SQLAlchemyError, StorageInternalError) as cause:
         reason = str(getattr(cause, "orig", None) or cause).strip().partition("\n")[0]
         raise InputError(
-            f"Cannot use the study in {shown}: {reason}. Check that it is whole and can be "
+            f"Cannot use the study in {shown}: {reason}. Check that it is undamaged and can be "
             "reached, then repeat the command."
         ) from None
 
@@ -80,7 +82,7 @@ def _address(folder: Path, url: str | None) -> URL:
 def _connect(address: URL, shown: str) -> RDBStorage:
     options: dict[str, Any] = {"pool_pre_ping": True}
     if address.get_backend_name() == "sqlite":
-        options = {"connect_args": {"timeout": _SQLITE_PATIENCE_S}}
+        options = {"connect_args": {"timeout": _SQLITE_TIMEOUT_S}}
     try:
         return RDBStorage(address.render_as_string(hide_password=False), engine_kwargs=options)
     except ImportError as cause:
@@ -88,24 +90,20 @@ def _connect(address: URL, shown: str) -> RDBStorage:
         raise InputError(f"{shown} needs the package {missing}. Install it with pip.") from None
 
 
-def _agree(study: optuna.Study, settings: Settings, may_differ: Set[str], shown: str) -> Settings:
+def _stored_settings(
+    study: optuna.Study, settings: Settings, ignored: dict[str, Any], shown: str
+) -> Settings:
     if _SETTINGS_KEY not in study.user_attrs:
         study.set_user_attr(_SETTINGS_KEY, settings.model_dump(mode="json"))
     stored = parse_stored(type(settings), study.user_attrs[_SETTINGS_KEY], Path(shown), InputError)
-    # Any device may read a study, or train its candidates. `check_device` guards the timings.
-    timing = getattr(settings, "timing", None)
-    free = {"timing": {"device", *(timing.left_open if timing else ())}}
-    then, now = (each.model_dump(exclude=free) for each in (stored, settings))
-    if changed := [
-        _as_it_was(stored, key) for key in now if key not in may_differ and then[key] != now[key]
-    ]:
+    old, new = (each.model_dump(exclude=ignored) for each in (stored, settings))
+    if changed := {key: str(getattr(stored, key)) for key in new if old[key] != new[key]}:
+        listed = "; ".join(
+            f"{key} was {value if len(value) <= _MAX_SHOWN_CHARACTERS else 'different'}"
+            for key, value in changed.items()
+        )
         raise InputError(
-            f"The study in {shown} has other settings: {'; '.join(changed)}. "
-            "Repeat its options to go on with it, or choose another folder or database."
+            f"The study in {shown} has other settings: {listed}. "
+            "Repeat its options to continue it, or choose another folder or database."
         )
     return stored
-
-
-def _as_it_was(stored: Record, key: str) -> str:
-    value = str(getattr(stored, key))
-    return f"{key} was {value}" if len(value) <= _LONGEST_SHOWN else f"{key} was another"

@@ -1,8 +1,6 @@
-"""Running a search: Algorithm 1 of the paper, with hard budgets."""
+"""The search loop: Algorithm 1 of the RAFT-StereoZero paper, with hard budgets."""
 
-import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,25 +23,23 @@ from edgestereo.search.proxies import Proxies, measure_proxies
 from edgestereo.search.ranking import Candidate, combined_score
 from edgestereo.search.settings import SearchSettings
 from edgestereo.search.space import FAMILIES
-from edgestereo.search.storage import open_study
+from edgestereo.training.loop import Progress
 
-# FLOPs are stated for a KITTI pair.
-_FLOPS_PIXELS = 1242 * 375
+_FLOPS_PIXELS = 1242 * 375  # FLOPs are reported for a KITTI pair
 _BATCH = 2
-_MAX_REFUSALS_IN_A_ROW = 40
-_ENDED = (TrialState.COMPLETE, TrialState.PRUNED)
+_MAX_REJECTIONS_IN_A_ROW = 40
+_FINISHED = (TrialState.COMPLETE, TrialState.PRUNED)
 
 
 def proxy_batch(inputs: str, size: Size, seed: int, pairs: Path | None = None) -> Tensor:
-    """As `stack_views` gives it."""
+    """Return the batch on which candidates are scored, laid out as by `stack_views`."""
     if inputs == "noise":
         generator = torch.Generator().manual_seed(seed)
-        return 127.5 * (
-            1 + torch.randn(2 * _BATCH, 3, size.height, size.width, generator=generator)
-        )
+        noise = torch.randn(2 * _BATCH, 3, size.height, size.width, generator=generator)
+        return 127.5 * (1 + noise)
     if pairs:
-        cuts = list(calibration_samples(size, _BATCH, pairs))
-        views = [np.concatenate([each[side] for each in cuts]) for side in ("left", "right")]
+        crops = list(calibration_samples(size, _BATCH, pairs))
+        views = [np.concatenate([each[side] for each in crops]) for side in ("left", "right")]
     else:
         scenes = ProceduralScenes(size, size.width // 4, seed=seed)
         samples = [scenes[index] for index in range(_BATCH)]
@@ -54,34 +50,29 @@ def proxy_batch(inputs: str, size: Size, seed: int, pairs: Path | None = None) -
 class Search:
     def __init__(self, study: optuna.Study, settings: SearchSettings, views: Tensor) -> None:
         self.study, self.settings, self._views = study, settings, views
-        self.family = replace(
-            FAMILIES[settings.family], evidence_confidence=settings.evidence_confidence
-        )
+        family = FAMILIES[settings.family]
+        self.family = replace(family, evidence_confidence=settings.evidence_confidence)
         self._evolution = Evolution(self.family, settings.seed)
 
     def candidates(self) -> list[Candidate]:
-        return [_candidate(each) for each in self.study.get_trials(False, _ENDED)]
-
-    @property
-    def _scored(self) -> int:
-        return len(self.study.get_trials(False, (TrialState.COMPLETE,)))
+        return [_candidate(each) for each in self.study.get_trials(False, _FINISHED)]
 
     def spec_of(self, candidate: Candidate) -> ArchitectureSpec:
         return self.family.build(candidate.genes)
 
-    def run(self, trials: int, report: Callable[[int], None] = lambda _: None) -> None:
-        """Until the study holds so many scored candidates, whoever scored them."""
-        refusals = 0
-        if self._scored < trials:
-            check_device(self.settings.timing)
+    def run(self, trials: int, report: Callable[[Progress], None]) -> None:
+        """Add candidates until the study holds `trials` scored ones, counting other workers'."""
+        rejections = 0
         with scratch_cache():
-            while (scored := self._scored) < trials:
-                report(scored)
-                refusals = 0 if self._try_one() else refusals + 1
-                if refusals == _MAX_REFUSALS_IN_A_ROW:
+            while (scored := len(self.study.get_trials(False, (TrialState.COMPLETE,)))) < trials:
+                check_device(self.settings.timing)
+                report(Progress(scored / trials, f"{scored} of {trials} candidates scored"))
+                rejections = 0 if self._run_trial() else rejections + 1
+                if rejections == _MAX_REJECTIONS_IN_A_ROW:
                     raise self._budget_error()
 
-    def _try_one(self) -> bool:
+    def _run_trial(self) -> bool:
+        """Propose and score a candidate. Return False if it was over budget."""
         settings, trial = self.settings, self.study.ask()
         genes = self._evolution.propose(trial.number, self.candidates())
         spec = self.family.build(genes)
@@ -92,7 +83,7 @@ class Search:
         if fits and settings.timing:
             latency_ms = measure_latency_ms(spec, settings.timing)
             fits = latency_ms <= (settings.max_latency_ms or latency_ms)
-        # As Optuna's parameters, the genes would cost a transaction each.
+        # One attribute holds all genes. As Optuna parameters, each would cost a transaction.
         measured = {"genes": genes, "parameters": parameters, "latency_ms": latency_ms}
         if not fits:
             trial.set_user_attr("measured", measured)
@@ -110,7 +101,7 @@ class Search:
         if times_ms := [each.latency_ms for each in candidates if each.latency_ms]:
             least += f", and the fastest took {min(times_ms):.3g} ms"
         return InputError(
-            f"{_MAX_REFUSALS_IN_A_ROW} candidates in a row were over the budget: {least}. "
+            f"{_MAX_REJECTIONS_IN_A_ROW} candidates in a row were over the budget: {least}. "
             "Raise --max-params or --max-latency-ms, in a new folder."
         )
 
@@ -121,21 +112,3 @@ def _candidate(trial: FrozenTrial) -> Candidate:
     proxies = Proxies(*map(measured.get, Proxies._fields)) if scored else None
     sizes = measured["parameters"], measured["latency_ms"]
     return Candidate(trial.number, measured["genes"], *sizes, proxies, trial.value)
-
-
-@contextmanager
-def open_search(
-    settings: SearchSettings, folder: Path, url: str | None = None, pairs: Path | None = None
-) -> Iterator[Search]:
-    family = FAMILIES[settings.family]
-    views = proxy_batch(settings.inputs, family.proxy_size, settings.seed, pairs)
-    if pairs:
-        digest = hashlib.sha256(views.numpy().tobytes()).hexdigest()
-        settings = settings.model_copy(update={"inputs_sha256": digest})
-    name = f"search-{settings.family}"
-    settings = settings.model_copy(update={"evidence_confidence": family.evidence_confidence})
-    with open_study(folder, url, name, settings, ["maximize"], {"evidence_confidence"}) as (
-        study,
-        stored,
-    ):
-        yield Search(study, stored, views)

@@ -1,10 +1,9 @@
-"""Batches from worker processes. A step's batch depends on the recipe and the step alone."""
+"""Loading batches in worker processes. A batch depends only on the recipe and the step."""
 
 import itertools
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,37 +16,30 @@ from edgestereo.training.task import SampleLoader
 
 log = logging.getLogger(__name__)
 
-# Replays go round this many batches, so that steps in a row do not see the same scenes.
-_ROUND = 16
+# Replays cycle through this many batches, so that consecutive steps see different scenes.
+_REPLAY_CYCLE = 16
+# A batch and the errors of skipped samples. An error that stops the run is returned too, since
+# DataLoader would wrap a raised one in its worker's traceback.
+_Loaded = tuple[list[Tensor], list[str]] | InputError
 
 
-class _Drawn(NamedTuple):
-    """Faults travel as text: the loader would wrap an exception in its worker's traceback."""
+class _BatchDataset(Dataset[_Loaded]):
+    def __init__(self, loaders: Sequence[SampleLoader], ranks: Ranks) -> None:
+        self._loaders, self._ranks = loaders, ranks
 
-    batch: list[Tensor]
-    skipped: list[str]
-    failure: str = ""
-
-
-class _HostBatches(Dataset[_Drawn]):
-    def __init__(self, feeds: Sequence[SampleLoader], ranks: Ranks) -> None:
-        self._feeds, self._ranks = feeds, ranks
-
-    def __getitem__(self, key: tuple[int, int]) -> _Drawn:
+    def __getitem__(self, key: tuple[int, int]) -> _Loaded:
         phase, number = key
-        feed = self._feeds[phase]
-        skipped: list[str] = []
+        loader, skipped = self._loaders[phase], list[str]()
+        indices = self._ranks.sample_indices(number, loader.batch_size)
         try:
-            indices = self._ranks.share_of(number, feed.batch)
-            samples = [feed.draw(index, skipped) for index in indices]
-        except InputError as failure:
-            return _Drawn([], [], str(failure))
-        columns = zip(*samples, strict=True)
-        return _Drawn([torch.from_numpy(np.stack(column)) for column in columns], skipped)
+            samples = [loader.load(index, skipped) for index in indices]
+        except InputError as error:
+            return error
+        return [torch.from_numpy(np.stack(each)) for each in zip(*samples, strict=True)], skipped
 
 
-class _Keys:
-    """A loader keeps its sampler for good, so this one is told where to start."""
+class _BatchSampler:
+    """Yields (phase, batch number). It is mutable, because a DataLoader cannot change sampler."""
 
     phase = first = 0
 
@@ -55,18 +47,18 @@ class _Keys:
         return zip(itertools.repeat(self.phase), itertools.count(self.first))
 
 
-class Batches:
-    """The workers serve every phase, since a new one takes seconds to fill its texture banks."""
+class BatchLoader:
+    """One pool of workers for all phases, since a new worker takes seconds to make its textures."""
 
-    def __init__(self, feeds: Sequence[SampleLoader], ranks: Ranks, workers: int = 0) -> None:
-        self._feeds, self._ranks, self._keys = feeds, ranks, _Keys()
-        self._named: set[str] = set()
-        # The workers draw the next round while this one is replayed.
-        ahead = _ROUND if any(feed.replays > 1 for feed in feeds) else 1
-        self._loader = DataLoader(
-            _HostBatches(feeds, ranks),
-            None,
-            sampler=self._keys,
+    def __init__(self, loaders: Sequence[SampleLoader], ranks: Ranks, workers: int = 0) -> None:
+        self._loaders, self._ranks, self._sampler = loaders, ranks, _BatchSampler()
+        self._reported: set[str] = set()
+        # The workers load the next cycle while this one is replayed.
+        ahead = _REPLAY_CYCLE if any(each.replays > 1 for each in loaders) else 1
+        self._data_loader = DataLoader(
+            _BatchDataset(loaders, ranks),
+            batch_size=None,
+            sampler=self._sampler,
             num_workers=workers,
             prefetch_factor=max(2, math.ceil(ahead / workers)) if workers else None,
             persistent_workers=workers > 0,
@@ -74,27 +66,28 @@ class Batches:
         )
 
     def stream(self, phase: int = 0, first_step: int = 0) -> Iterator[list[Tensor]]:
-        """Each step's batch, on the device. An earlier stream must not be used again."""
-        feed = self._feeds[phase]
-        round_ = _ROUND if feed.replays > 1 else 1
-        block_steps = round_ * feed.replays
-        drawn = self._drawn(phase, first_step // block_steps * round_)
-        held: list[list[Tensor]] = []
+        """Yield each step's batch on the device. Starting a stream invalidates the last one."""
+        loader = self._loaders[phase]
+        cycle = _REPLAY_CYCLE if loader.replays > 1 else 1
+        block_steps = cycle * loader.replays
+        loaded = self._load(phase, first_step // block_steps * cycle)
+        cached: list[list[Tensor]] = []
         for step in itertools.count(first_step):
             if step % block_steps == 0:
-                held.clear()
-            # A stream that starts in a later round needs all the batches of its block.
-            while len(held) < min(step % block_steps + 1, round_):
-                held.append(next(drawn))
-            batch = held[step % round_]
-            yield feed.vary(batch, step, self._ranks) if feed.vary else batch
+                cached.clear()
+            # A stream that starts in the middle of a block needs the block's earlier batches.
+            while len(cached) < min(step % block_steps + 1, cycle):
+                cached.append(next(loaded))
+            batch = cached[step % cycle]
+            yield loader.augment(batch, step, self._ranks) if loader.augment else batch
 
-    def _drawn(self, phase: int, first: int) -> Iterator[list[Tensor]]:
-        self._keys.phase, self._keys.first = phase, first
-        for batch, skipped, failure in self._loader:
-            if failure:
-                raise InputError(failure)
-            for fault in sorted(set(skipped) - self._named):
-                log.warning("Skipping a sample. %s", fault)
-            self._named.update(skipped)
+    def _load(self, phase: int, first: int) -> Iterator[list[Tensor]]:
+        self._sampler.phase, self._sampler.first = phase, first
+        for loaded in self._data_loader:
+            if isinstance(loaded, InputError):
+                raise loaded
+            batch, skipped = loaded
+            for error in sorted(set(skipped) - self._reported):
+                log.warning("Skipping a sample. %s", error)
+            self._reported.update(skipped)
             yield [each.to(self._ranks.device, non_blocking=True) for each in batch]

@@ -1,4 +1,4 @@
-"""A whole training run: phases, validation, checkpoints, curves and resuming."""
+"""The training loop: phases, validation, checkpoints, TensorBoard curves and resuming."""
 
 import logging
 import math
@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import torch
@@ -16,18 +17,10 @@ from torch.utils.tensorboard import SummaryWriter
 
 from edgestereo.errors import InputError, ModelError
 from edgestereo.network.checkpoint_file import TrainingStage
-from edgestereo.training.batches import Batches
-from edgestereo.training.optimizers import learning_rate_at
-from edgestereo.training.ranks import Ranks, joined_ranks
+from edgestereo.training.batches import BatchLoader
+from edgestereo.training.ranks import Ranks, init_distributed
 from edgestereo.training.recipe import RunRecipe
-from edgestereo.training.run_folder import (
-    CURVES_NAME,
-    MODEL_NAME,
-    RunState,
-    load_state,
-    locked,
-    save_state,
-)
+from edgestereo.training.run_folder import MODEL_NAME, RunState, load_state, locked, save_state
 from edgestereo.training.task import TrainingTask
 from edgestereo.training.trainer import Trainer
 
@@ -35,16 +28,14 @@ log = logging.getLogger(__name__)
 
 _CURVE_EVERY_STEPS = 10
 _MAX_NON_FINITE_IN_A_ROW = 50
-# Reading a loss, or another rank's clock, drains a GPU's queue. So reviews are rarer there.
-_CPU_REVIEW_EVERY_STEPS, _GPU_REVIEW_EVERY_STEPS = 1, _CURVE_EVERY_STEPS
+# Reading a loss or another rank's clock drains a GPU's queue, so a GPU does it less often.
+_CPU_SYNC_EVERY_STEPS, _GPU_SYNC_EVERY_STEPS = 1, _CURVE_EVERY_STEPS
 
 
-@dataclass(frozen=True)
-class Progress:
-    share: float
-    steps: int
-    loss: float
-    seconds_left: float
+class Progress(NamedTuple):
+    fraction: float
+    description: str
+    seconds_left: float | None = None
 
 
 def train(
@@ -56,62 +47,69 @@ def train(
     workers: int | None = None,
     report: Callable[[Progress], None] = lambda _: None,
 ) -> RunState:
-    """Train until the budget is spent. A folder that holds this recipe's run is resumed."""
-    with joined_ranks(device) as ranks, ExitStack() as held:
-        for batch in task.batch_sizes:
-            ranks.check_divides(batch)
+    """Train until the recipe's budget is spent, resuming the run in `folder` if there is one.
+
+    `device` is `cpu`, `cuda` or `auto`. `workers` processes load samples: by default none on a
+    CPU, and the spare cores for a GPU. `report` is called after every step.
+
+    Raises:
+        InputError: The folder holds a run with another recipe.
+        ModelError: Training diverged. The folder keeps the last finite checkpoint.
+    """
+    with init_distributed(device) as ranks, ExitStack() as stack:
+        loaders = [task.sample_loader(phase) for phase in range(task.phase_at(1) + 1)]
+        for loader in loaders:
+            if loader.batch_size % ranks.world_size:
+                raise InputError(
+                    f"A batch of {loader.batch_size} does not divide among {ranks.world_size} "
+                    "processes. Change the recipe's batch, or their number."
+                )
 
         def open_folder() -> RunState:
-            held.enter_context(locked(folder))
-            return _resumable_state(recipe, folder) or RunState(
-                recipe.model_dump(mode="json"),
-                earlier_stages=[stage.model_dump() for stage in task.earlier_stages],
-            )
+            stack.enter_context(locked(folder))
+            return _initial_state(task, recipe, folder)
 
-        state = ranks.from_first(open_folder)
-        trainer = held.enter_context(closing(Trainer(task, recipe, ranks)))
+        state = ranks.run_on_rank_zero(open_folder)
+        trainer = stack.enter_context(closing(Trainer(task, recipe, ranks)))
         if state.trainer:
             trainer.load_state_dict(state.trainer)
         if recipe.progress(state.steps, state.seconds) < 1:
             if state.steps:
                 log.info("Resuming at step %d", state.steps)
-            log.info("Training on %s in %s", _device_name(ranks), trainer.precision)
+            log.info("Training on %s in %s", ranks, trainer.precision)
         else:
             log.info("This run has finished already.")
         if task.earlier_stages and not state.steps:
-            before = ranks.from_first(lambda: task.validate(ranks.device).summary)
+            before = ranks.run_on_rank_zero(lambda: task.validate(ranks.device).summary)
             log.info("Before training: validation %s", before)
         curves = None
         if ranks.rank == 0:
-            # Points past the checkpoint, which a killed run left, are hidden.
-            curves = held.enter_context(
-                SummaryWriter(folder / CURVES_NAME, purge_step=state.steps + 1)
-            )
+            # Hide the points that a killed run logged after its last checkpoint.
+            writer = SummaryWriter(folder / "curves", purge_step=state.steps + 1)
+            curves = stack.enter_context(writer)
         if workers is None:
-            spare_cores = max(1, cv2.getNumberOfCPUs() // ranks.count - 1)
+            spare_cores = max(1, cv2.getNumberOfCPUs() // ranks.world_size - 1)
             workers = spare_cores if ranks.device.type == "cuda" else 0
-        _Run(task, recipe, folder, trainer, state, ranks, curves).finish(workers, report)
+        batches = BatchLoader(loaders, ranks, workers)
+        _Run(task, recipe, folder, trainer, state, ranks, curves).finish(batches, report)
     return state
 
 
-def _device_name(ranks: Ranks) -> str:
-    return ranks.device.type if ranks.count == 1 else f"{ranks.count} x {ranks.device.type}"
-
-
-def _resumable_state(recipe: RunRecipe, folder: Path) -> RunState | None:
-    state = load_state(folder)
-    if state is not None:
-        stored = type(recipe).model_validate(state.recipe)
-        if changed := [key for key, value in recipe if getattr(stored, key) != value]:
-            raise InputError(
-                f"{folder} holds a run with another recipe ({', '.join(changed)} changed). "
-                "Repeat that run's command to resume it, or choose another folder."
-            )
+def _initial_state(task: TrainingTask, recipe: RunRecipe, folder: Path) -> RunState:
+    if (state := load_state(folder)) is None:
+        stages = [stage.model_dump() for stage in task.earlier_stages]
+        return RunState(recipe.model_dump(mode="json"), earlier_stages=stages)
+    stored = type(recipe).model_validate(state.recipe)
+    if changed := [key for key, value in recipe if getattr(stored, key) != value]:
+        raise InputError(
+            f"{folder} holds a run with another recipe ({', '.join(changed)} changed). "
+            "Repeat that run's command to resume it, or choose another folder."
+        )
     return state
 
 
 def _source_commit() -> str | None:
-    """Where the package runs from a checkout of its own."""
+    """Return the git commit, if the package runs from a checkout."""
     root = Path(__file__).parents[2]
     if (root / ".git").exists():
         with suppress(OSError, subprocess.CalledProcessError):
@@ -128,47 +126,43 @@ class _Run:
     trainer: Trainer
     state: RunState
     ranks: Ranks
-    curves: SummaryWriter | None  # the first rank's
+    curves: SummaryWriter | None  # on rank 0 only
 
     def __post_init__(self) -> None:
         self._commit = _source_commit()
-        self._saved_at = self._counted_to = time.monotonic()
+        self._saved_at = self._clock_read_at = time.monotonic()
         self._non_finite_in_a_row = 0
         self._unread_losses: list[torch.Tensor] = []
         self._loss = math.nan  # the last one read
 
     @property
-    def _share(self) -> float:
+    def _progress(self) -> float:
         return self.recipe.progress(self.state.steps, self.state.seconds)
 
-    def finish(self, workers: int, report: Callable[[Progress], None]) -> None:
+    def finish(self, batches: BatchLoader, report: Callable[[Progress], None]) -> None:
         task, state, first_step = self.task, self.state, self.state.steps
-        feeds = [task.feed(phase) for phase in range(task.phase_at(1) + 1)]
-        batches = Batches(feeds, self.ranks, workers)
         on_cpu = self.ranks.device.type == "cpu"
-        every = _CPU_REVIEW_EVERY_STEPS if on_cpu else _GPU_REVIEW_EVERY_STEPS
-        while self._share < 1:
-            phase = task.phase_at(self._share)
+        every = _CPU_SYNC_EVERY_STEPS if on_cpu else _GPU_SYNC_EVERY_STEPS
+        while self._progress < 1:
+            phase = task.phase_at(self._progress)
             stream = batches.stream(phase, state.steps)
-            while self._share < 1 and task.phase_at(self._share) == phase:
-                before = self._share
+            while self._progress < 1 and task.phase_at(self._progress) == phase:
+                before = self._progress
                 self._unread_losses.append(self.trainer.step(next(stream), before))
                 state.steps += 1
                 first = state.steps == first_step + 1
                 if first or state.steps % every == 0 or self._validation_due(before):
                     self._read_losses()
-                    # One clock for all, or the ranks would disagree on the rate and the end.
-                    state.seconds = self.ranks.from_first(partial(self._review, before))
-                report(Progress(self._share, state.steps, self._loss, self._seconds_left))
-        self.ranks.from_first(self._save)
-
-    @property
-    def _seconds_left(self) -> float:
-        return self.state.seconds * (1 / self._share - 1)
+                    # Use rank 0's clock, so that all agree on the learning rate and the end.
+                    state.seconds = self.ranks.run_on_rank_zero(partial(self._sync, before))
+                seconds_left = state.seconds * (1 / self._progress - 1)
+                description = f"Step {state.steps}, loss {self._loss:.2f}"
+                report(Progress(self._progress, description, seconds_left))
+        self.ranks.run_on_rank_zero(self._save)
 
     def _validation_due(self, before: float) -> bool:
-        """The last one is due as the budget ends."""
-        return int(self._share * self.recipe.validations) > int(before * self.recipe.validations)
+        """Return whether the last step passed one of the evenly spaced validation points."""
+        return int(self._progress * self.recipe.validations) > int(before * self.recipe.validations)
 
     def _read_losses(self) -> None:
         for loss in torch.stack(self._unread_losses).tolist():
@@ -176,19 +170,20 @@ class _Run:
             self._loss = loss
         self._unread_losses.clear()
 
-    def _review(self, before: float) -> float:
+    def _sync(self, before: float) -> float:
+        """Log, validate and save where they are due. Return the run's elapsed seconds."""
         recipe, state, now = self.recipe, self.state, time.monotonic()
-        state.seconds += now - self._counted_to
-        self._counted_to = now
+        state.seconds += now - self._clock_read_at
+        self._clock_read_at = now
         if self._non_finite_in_a_row >= _MAX_NON_FINITE_IN_A_ROW:
             raise self._diverged()
         if self.curves and state.steps % _CURVE_EVERY_STEPS == 0:
             self.curves.add_scalar("training/loss", self._loss, state.steps)
-            rate = learning_rate_at(before, recipe.optimizer)
+            rate = recipe.optimizer.learning_rate_at(before)
             self.curves.add_scalar("training/learning rate", rate, state.steps)
         if self._validation_due(before):
             self._validate()
-        due = self._share < 1 and now - self._saved_at >= recipe.checkpoint_every_s
+        due = self._progress < 1 and now - self._saved_at >= recipe.checkpoint_every_s
         if due and not self._non_finite_in_a_row:
             self._save()
             self._saved_at = now
@@ -196,37 +191,37 @@ class _Run:
 
     def _validate(self) -> None:
         steps = self.state.steps
-        figures, summary, pictures = self.task.validate(self.ranks.device)
-        self.state.validations.append({"steps": steps, **figures})
+        metrics, summary, images = self.task.validate(self.ranks.device)
+        self.state.validations.append({"steps": steps, **metrics})
         log.info("Step %d: validation %s", steps, summary)
         if self.curves:
-            for name, value in figures.items():
+            for name, value in metrics.items():
                 self.curves.add_scalar(f"validation/{name}", value, steps)
-            for name, picture in pictures.items():
-                self.curves.add_image(name, picture, steps, dataformats="HWC")
+            for name, image in images.items():
+                self.curves.add_image(name, image, steps, dataformats="HWC")
 
     def _diverged(self) -> ModelError:
         return ModelError(
-            f"Training diverged by step {self.state.steps}; {self.folder} keeps its last sound "
+            f"Training diverged by step {self.state.steps}; {self.folder} keeps its last finite "
             "checkpoint. Lower the recipe's learning rate, or set its precision to fp32."
         )
 
     def _save(self) -> None:
         state, tensors = self.state, self.trainer.network.state_dict().values()
-        figures = state.validations[-1] if state.validations else {}
-        sound = all(each.isfinite().all() for each in tensors)
-        if self._non_finite_in_a_row or not sound or not all(map(math.isfinite, figures.values())):
+        metrics = state.validations[-1] if state.validations else {}
+        finite = all(each.isfinite().all() for each in tensors)
+        if self._non_finite_in_a_row or not finite or not all(map(math.isfinite, metrics.values())):
             raise self._diverged()
         stage = TrainingStage(
             recipe={key: value for key, value in state.recipe.items() if key != "architecture"},
             steps=state.steps,
             seconds=round(state.seconds, 1),
-            device=f"{_device_name(self.ranks)} {self.trainer.precision}",
-            validation_epe_px=figures.get("epe_px"),
+            device=f"{self.ranks} {self.trainer.precision}",
+            validation_epe_px=metrics.get("epe_px"),
             commit=self._commit,
         )
         earlier = tuple(TrainingStage.model_validate(each) for each in state.earlier_stages)
-        # The state goes first: a model with no state beside it is never trained over.
+        # Write the state first, because a model without a state cannot be resumed.
         state.trainer = self.trainer.state_dict()
         save_state(self.folder, state)
         self.task.save(self.folder / MODEL_NAME, (*earlier, stage))

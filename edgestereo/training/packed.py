@@ -1,4 +1,4 @@
-"""Many tensors as one vector. A GPU then takes one launch for them all, and not one for each."""
+"""Packing many tensors into one vector, so that a GPU handles them in one kernel launch."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,16 +6,17 @@ import torch
 from torch import Tensor
 
 
-class Packed:
-    """Room for tensors like these, in `flat`. Its last element is a spare, and starts at 0."""
+class FlatBuffer:
+    """A vector with room for tensors shaped like `templates`, plus one spare zero at its end."""
 
-    def __init__(self, likes: Sequence[Tensor], dtype: torch.dtype | None = None) -> None:
-        counts = [each.numel() for each in likes]
-        self.flat = likes[0].new_zeros(sum(counts) + 1, dtype=dtype)
+    def __init__(self, templates: Sequence[Tensor], dtype: torch.dtype | None = None) -> None:
+        counts = [each.numel() for each in templates]
+        self.flat = templates[0].new_zeros(sum(counts) + 1, dtype=dtype)
+        parts = self.flat[:-1].split_with_sizes(counts)
         # CUDA copies a list in one launch only if both sides have the same strides.
         self.views = [
-            part.as_strided(like.shape, torch.empty_like(like).stride())
-            for like, part in zip(likes, self.flat[:-1].split_with_sizes(counts), strict=True)
+            part.as_strided(template.shape, torch.empty_like(template).stride())
+            for template, part in zip(templates, parts, strict=True)
         ]
 
     def read(self, tensors: list[Tensor]) -> Tensor:
@@ -26,16 +27,16 @@ class Packed:
         torch._foreach_copy_(tensors, self.views)
 
 
-class Undo:
-    """Takes back changes to tensors, on a condition that the host never reads."""
+class Rollback:
+    """Restore tensors to a snapshot, on a condition that stays on the device."""
 
     def __init__(self, tensors: Iterable[Tensor]) -> None:
         by_dtype: dict[torch.dtype, list[Tensor]] = {}
         for tensor in tensors:
             by_dtype.setdefault(tensor.dtype, []).append(tensor)
-        self._groups = [(each, Packed(each), Packed(each)) for each in by_dtype.values()]
+        self._groups = [(each, FlatBuffer(each), FlatBuffer(each)) for each in by_dtype.values()]
 
-    def remember(self) -> None:
+    def snapshot(self) -> None:
         for tensors, before, _ in self._groups:
             before.read(tensors)
 

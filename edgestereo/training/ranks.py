@@ -1,4 +1,4 @@
-"""The processes of one run, as `torchrun` starts them. Without it, there is one."""
+"""Distributed training: the processes that `torchrun` starts, or a single one without it."""
 
 import datetime
 import gc
@@ -12,19 +12,19 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from edgestereo.errors import BackendError, EdgeStereoError, InputError
+from edgestereo.errors import BackendError, EdgeStereoError
 
 Value = TypeVar("Value")
-# The others wait while the first rank validates and saves.
-_PATIENCE = datetime.timedelta(hours=1)
+# The other ranks wait while rank 0 validates and saves.
+_TIMEOUT = datetime.timedelta(hours=1)
 
 
-def is_first_rank() -> bool:
+def is_rank_zero() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
 def mean_over_ranks(value: torch.Tensor) -> torch.Tensor:
-    """Every rank must call it, in the same order. No gradient passes."""
+    """Average a value over the ranks, without a gradient. All must call it in the same order."""
     if not (dist.is_available() and dist.is_initialized()):
         return value
     total = value.detach().clone()
@@ -36,16 +36,19 @@ def mean_over_ranks(value: torch.Tensor) -> torch.Tensor:
 class Ranks:
     device: torch.device
     rank: int = 0
-    count: int = 1
+    world_size: int = 1
 
-    def from_first(self, make: Callable[[], Value]) -> Value:
-        """Only the first rank calls `make`. Every rank gets its value, or its error."""
-        if self.count == 1:
-            return make()
+    def __str__(self) -> str:
+        return f"{self.world_size} x " * (self.world_size > 1) + self.device.type
+
+    def run_on_rank_zero(self, function: Callable[[], Value]) -> Value:
+        """Call `function` on rank 0 only, and return its value or raise its error on every rank."""
+        if self.world_size == 1:
+            return function()
         outcome: list[Any] = [None, None]
         if self.rank == 0:
             try:
-                outcome[0] = make()
+                outcome[0] = function()
             except EdgeStereoError as error:
                 outcome[1] = error
         dist.broadcast_object_list(outcome, device=self.device)
@@ -54,18 +57,11 @@ class Ranks:
             raise outcome[1]
         return value
 
-    def check_divides(self, batch: int) -> None:
-        if batch % self.count:
-            raise InputError(
-                f"A batch of {batch} does not divide among {self.count} processes. "
-                "Change the recipe's batch, or their number."
-            )
-
-    def share_of(self, step: int, batch: int) -> range:
-        """The indices of this rank's samples. A step's whole batch is the same for any count."""
-        own = batch // self.count
-        first = step * batch + self.rank * own
-        return range(first, first + own)
+    def sample_indices(self, step: int, batch_size: int) -> range:
+        """Return this rank's part of a step's batch, which is the same for any world size."""
+        per_rank = batch_size // self.world_size
+        first = step * batch_size + self.rank * per_rank
+        return range(first, first + per_rank)
 
 
 def pick_device(name: str) -> torch.device:
@@ -77,10 +73,10 @@ def pick_device(name: str) -> torch.device:
 
 
 @contextmanager
-def joined_ranks(device_name: str) -> Iterator[Ranks]:
-    """Let go of any DDP module before leaving: the group's threads end with its last reference.
+def init_distributed(device_name: str) -> Iterator[Ranks]:
+    """Join the process group. Release any DDP module before the block ends.
 
-    A Gloo thread that is still there when Python shuts down can abort the process.
+    Any reference keeps the group's threads alive, and a Gloo thread can abort Python's exit.
     """
     device = pick_device(device_name)
     if device.type == "cuda":
@@ -88,9 +84,9 @@ def joined_ranks(device_name: str) -> Iterator[Ranks]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Ranks(device)
         return
-    # Torch would import this later, and its default arguments would then hold the group for good.
+    # Torch would import this later, and its default arguments would then keep the group alive.
     importlib.import_module("torch.distributed.nn.functional")
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
     try:
         yield Ranks(device, dist.get_rank(), dist.get_world_size())
     finally:

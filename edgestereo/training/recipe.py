@@ -1,4 +1,4 @@
-"""A training run, as a TOML file states it."""
+"""Training recipes: the TOML files whose keys docs/training.md lists."""
 
 from itertools import accumulate
 from pathlib import Path
@@ -7,19 +7,16 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator, model_validator
 
 from edgestereo.data.datasets.training_sets import TRAINING_SETS
-from edgestereo.data.synthetic.replay import FIRST_SCENES, MAX_POOL
+from edgestereo.data.synthetic.rendered_scenes import FIRST_SCENES, MAX_POOL
 from edgestereo.errors import InputError
 from edgestereo.formats.records import Record, parse_typed
 from edgestereo.formats.settings import read_toml
-from edgestereo.models.bundled import BUNDLED_MODELS
 from edgestereo.network.architecture_file import ArchitectureFile, read_architecture_file
 from edgestereo.network.presets import PRESETS
 from edgestereo.network.spec import ArchitectureSpec, Iterations
 
 BUNDLED_RECIPES = {path.stem: path for path in sorted(Path(__file__).parent.glob("recipes/*.toml"))}
 PROCEDURAL, RENDERED = "procedural", "rendered"
-# What an architecture file is trained with, when no recipe is named.
-_GENERAL_RECIPE = "procedural"
 
 Side = Annotated[int, Field(ge=64, le=2048, multiple_of=16)]
 Weight = Annotated[float, Field(ge=0)]
@@ -32,12 +29,20 @@ class OptimizerRecipe(Record):
     momentum: float = Field(0.9, ge=0, lt=1)
     weight_decay: Weight = 0.05
     warm_up_share: float = Field(0.05, gt=0, lt=1)
-    decay_share: float | None = Field(None, gt=0, le=1)  # None is all that follows the warm-up
+    decay_share: float | None = Field(None, gt=0, le=1)  # None decays right after the warm-up
     max_gradient_norm: float = Field(1.0, gt=0)
+
+    def learning_rate_at(self, progress: float) -> float:
+        """Return the rate at a fraction of the budget: linear warm-up, plateau, linear decay."""
+        if self.schedule == "constant":
+            return self.learning_rate
+        rise = 0.02 + progress / self.warm_up_share
+        fall = (1 - progress) / (self.decay_share or 1 - self.warm_up_share)
+        return self.learning_rate * max(0.0, min(rise, fall, 1.0))
 
 
 class RunRecipe(Record):
-    """What the loop needs, whatever the network."""
+    """The settings that the training loop needs for any network."""
 
     seed: int = Field(0, ge=0, lt=2**32)
     steps: int | None = Field(None, ge=1)
@@ -45,28 +50,28 @@ class RunRecipe(Record):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     validations: int = Field(10, ge=1)
     checkpoint_every_s: float = Field(60, ge=0)
-    freeze_batch_norm_at: float = Field(1.0, ge=0, le=1)  # a share of the budget
+    freeze_batch_norm_at: float = Field(1.0, ge=0, le=1)  # a fraction of the budget
     optimizer: OptimizerRecipe = OptimizerRecipe()
 
     @model_validator(mode="after")
-    def _one_budget(self) -> "RunRecipe":
+    def _check_budget(self) -> "RunRecipe":
         if (self.steps is None) == (self.minutes is None):
             raise ValueError("give either steps or minutes as the budget")
         return self
 
     def progress(self, steps: int, seconds: float) -> float:
-        """The share of the budget that is spent."""
+        """Return the fraction of the budget that is spent."""
         return min(1, steps / self.steps if self.steps else seconds / (60 * (self.minutes or 0)))
 
 
 class PhaseRecipe(Record):
-    """A part of the run with one crop size. Shares are relative to their sum."""
+    """A part of the run with one crop size. `share` is relative to the sum over all phases."""
 
     share: float = Field(1.0, gt=0)
     width: Side = 256
     height: Side = 128
     batch: int = Field(4, ge=1, le=1024)
-    replays: int = Field(1, ge=1, le=64)  # steps that use each batch from the host
+    replays: int = Field(1, ge=1, le=64)  # steps that reuse each loaded batch
     max_disparity_px: int = Field(96, ge=16, le=1024, multiple_of=16)
     too_near_share: float = Field(0.08, ge=0, le=1)
 
@@ -81,13 +86,13 @@ class SourceRecipe(Record):
 
     @field_validator("kind")
     @classmethod
-    def _known(cls, kind: str) -> str:
+    def _check_kind(cls, kind: str) -> str:
         if kind not in (kinds := [PROCEDURAL, *TRAINING_SETS, RENDERED]):
             raise ValueError(f"{kind!r} is not one of {', '.join(kinds)}")
         return kind
 
     @model_validator(mode="after")
-    def _keys_suit_kind(self) -> "SourceRecipe":
+    def _check_keys(self) -> "SourceRecipe":
         if self.hazard_share and self.kind not in (PROCEDURAL, RENDERED):
             raise ValueError(f"only {PROCEDURAL} and {RENDERED} scenes take a hazard_share")
         if (self.scene_seed or self.first_scenes != FIRST_SCENES) and self.kind != RENDERED:
@@ -107,8 +112,8 @@ class LossRecipe(Record):
 
 
 class Recipe(RunRecipe):
-    architecture: ArchitectureSpec | None = None  # None takes that of the first weights
-    start_from: str | None = None  # the first weights: a model's name, or a path from the recipe
+    architecture: ArchitectureSpec | None = None  # None takes that of `start_from`
+    start_from: str | None = None  # a bundled model, or a path relative to the recipe
     iterations: tuple[Iterations, ...] | None = Field(None, min_length=1)
     validation_data: str | None = None
     validation_scenes: int = Field(48, ge=1, le=10_000)
@@ -118,7 +123,7 @@ class Recipe(RunRecipe):
 
     @field_validator("iterations", mode="before")
     @classmethod
-    def _one_stage(cls, value: Any) -> Any:
+    def _wrap_single_count(cls, value: Any) -> Any:
         return [value] if isinstance(value, int) else value
 
     def phase_at(self, progress: float) -> int:
@@ -137,14 +142,6 @@ def find_architecture(source: str, folder: Path = Path()) -> ArchitectureFile:
     return read_architecture_file(folder / source)
 
 
-def first_weights(recipe: Recipe, source: str) -> str | None:
-    """What the recipe's `start_from` names, for `load_model`. `source` is as for `load_recipe`."""
-    if recipe.start_from in (None, *BUNDLED_MODELS):
-        return recipe.start_from
-    folder = BUNDLED_RECIPES.get(source, Path(source)).parent
-    return str(folder / Path(str(recipe.start_from)).expanduser())
-
-
 def find_recipe(source: str | Path, bundled: dict[str, Path]) -> Path:
     if not (path := bundled.get(str(source), Path(source))).exists():
         raise InputError(
@@ -153,23 +150,26 @@ def find_recipe(source: str | Path, bundled: dict[str, Path]) -> Path:
     return path
 
 
-def with_overrides(stated: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    """An overriding budget replaces the file's, in either unit."""
+def with_overrides(table: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """Apply the overrides that are not None. A budget replaces the table's, in either unit."""
     given = {key: value for key, value in overrides.items() if value is not None}
     budget = {"steps": None, "minutes": None} if given.keys() & {"steps", "minutes"} else {}
-    return stated | budget | given
+    return table | budget | given
 
 
 def load_recipe(source: str | Path, architecture: str | None = None, **overrides: Any) -> Recipe:
-    """Read a TOML file or a bundled recipe. An architecture file stands for the general recipe."""
+    """Read a TOML file or a bundled recipe. An architecture file selects the procedural recipe.
+
+    `architecture` and `overrides` replace the file's keys. An InputError names any wrong key.
+    """
     if Path(source).suffix.lower() == ".json":
-        source, architecture = _GENERAL_RECIPE, architecture or str(source)
+        source, architecture = PROCEDURAL, architecture or str(source)
     path = find_recipe(source, BUNDLED_RECIPES)
-    stated = read_toml(path)
-    if architecture not in (None, stated.get("architecture")):
-        stated.pop("start_from", None)
-    if isinstance(named := architecture or stated.get("architecture"), str):
-        found = find_architecture(named, Path() if architecture else path.parent)
-        stated = {"iterations": found.training_iterations} | stated
-        stated["architecture"] = found.architecture
-    return parse_typed(Recipe, with_overrides(stated, overrides), f"the recipe {path}")
+    table = read_toml(path)
+    if architecture not in (None, table.get("architecture")):
+        table.pop("start_from", None)
+    if isinstance(name := architecture or table.get("architecture"), str):
+        found = find_architecture(name, Path() if architecture else path.parent)
+        table = {"iterations": found.training_iterations} | table
+        table["architecture"] = found.architecture
+    return parse_typed(Recipe, with_overrides(table, overrides), f"the recipe {path}")

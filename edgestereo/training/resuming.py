@@ -1,4 +1,4 @@
-"""A run goes on as it started, whatever a later release means by the names in its command."""
+"""Starting or resuming a run. A resumed run keeps its own recipe and architecture."""
 
 import logging
 from pathlib import Path
@@ -7,27 +7,52 @@ from typing import Any
 from edgestereo.formats.records import parse_typed
 from edgestereo.formats.settings import read_toml
 from edgestereo.models.bundled import BUNDLED_MODELS
+from edgestereo.models.loading import load_model
 from edgestereo.network.checkpoint import Checkpoint, RetrievalCheckpoint, load_any_checkpoint
-from edgestereo.training.recipe import Recipe, find_architecture, load_recipe, with_overrides
+from edgestereo.training.recipe import (
+    BUNDLED_RECIPES,
+    Recipe,
+    find_architecture,
+    load_recipe,
+    with_overrides,
+)
 from edgestereo.training.run_folder import MODEL_NAME, load_state
+from edgestereo.training.stereo import StereoTask
 
 log = logging.getLogger(__name__)
 
 
 def stored_model(folder: Path) -> Checkpoint | RetrievalCheckpoint | None:
-    """The network of the run in a folder, which has the architecture that its state needs."""
-    started = load_state(folder) is not None and (folder / MODEL_NAME).exists()
-    return load_any_checkpoint(folder / MODEL_NAME) if started else None
+    """Load the model of the run in a folder, or return None if it has saved none."""
+    return load_any_checkpoint(folder / MODEL_NAME) if (folder / MODEL_NAME).exists() else None
 
 
-def recipe_for_run(
+def open_stereo_task(
+    source: str, folder: Path, start_from: str | None, data: Path | None, **overrides: Any
+) -> StereoTask:
+    """Build the task for a new run in `folder`, or for the run that is there.
+
+    `source` and `overrides` are as for `load_recipe`. `start_from` replaces the recipe's, and
+    `data` the recipe's folder as the root of its sources.
+    """
+    recipe = _recipe_for_run(source, folder, **overrides)
+    if not isinstance(initial := stored_model(folder), Checkpoint):
+        if not start_from and (name := recipe.start_from):
+            home = BUNDLED_RECIPES.get(source, Path(source)).parent
+            start_from = name if name in BUNDLED_MODELS else str(home / Path(name).expanduser())
+        initial = load_model(start_from).checkpoint() if start_from else None
+    return StereoTask(recipe, start_from=initial, data=data or Path(source).parent)
+
+
+def _recipe_for_run(
     source: str, folder: Path, architecture: str | None = None, **overrides: Any
 ) -> Recipe:
-    """`load_recipe`, but a run in the folder keeps what bundled names stood for when it started.
+    """Load a recipe. For an existing run, bundled names mean what they did when it started.
 
-    What the user wrote in a file or as an option is kept too, so that the trainer refuses a change.
+    The user's own files and options still apply, so that the loop refuses a change to them.
     """
-    if (state := load_state(folder)) is None:
+    # Only the recipe is needed here. The loop reads the tensors, once it holds the folder's lock.
+    if (state := load_state(folder, mmap=True)) is None:
         return load_recipe(source, architecture, **overrides)
     stored, path = state.recipe, Path(source)
     if path.suffix.lower() == ".json":

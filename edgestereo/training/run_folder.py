@@ -1,4 +1,4 @@
-"""The folder of a training run: its model, and the state from which it resumes."""
+"""A training run's folder: its lock, its model, and the state from which it resumes."""
 
 import io
 import pickle
@@ -14,12 +14,12 @@ from filelock import FileLock, Timeout
 from edgestereo.errors import InputError, ModelError, OutputError
 from edgestereo.formats.files import remove_unfinished, write_atomically
 
-MODEL_NAME, STATE_NAME, CURVES_NAME = "model.safetensors", "state.pt", "curves"
+MODEL_NAME, STATE_NAME = "model.safetensors", "state.pt"
 _FORMAT_VERSION = 1
 
 
 class FolderBusyError(OutputError):
-    """Another process is training there."""
+    """Another process is training in the folder."""
 
 
 @dataclass
@@ -34,7 +34,7 @@ class RunState:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The system releases the lock when its process dies, so a killed run leaves none."""
+    """Hold the folder's lock. The system releases it if the process is killed."""
     lock = FileLock(folder / ".lock")
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -60,8 +60,8 @@ def save_state(folder: Path, state: RunState) -> None:
     write_atomically({folder / STATE_NAME: content.getvalue()})
 
 
-def load_state(folder: Path) -> RunState | None:
-    """None for a folder in which no run has started."""
+def load_state(folder: Path, *, mmap: bool = False) -> RunState | None:
+    """Read a run's state, or return None if it has not started. `mmap` leaves tensors unread."""
     path = folder / STATE_NAME
     if not path.exists():
         if (folder / MODEL_NAME).exists():
@@ -71,7 +71,7 @@ def load_state(folder: Path) -> RunState | None:
             )
         return None
     try:
-        stored = torch.load(path, map_location="cpu", weights_only=True)
+        stored = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
         if stored.pop("format_version") != _FORMAT_VERSION:
             raise ModelError(f"{path} is from a later release. Upgrade edgestereo.")
         return RunState(**stored)

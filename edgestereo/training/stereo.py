@@ -1,4 +1,4 @@
-"""Teaching a stereo network."""
+"""The training task of a stereo network."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -12,81 +12,72 @@ from torch import Tensor
 from edgestereo.data.datasets.training_sets import TRAINING_SETS
 from edgestereo.data.mixture import Mixture, Scenes
 from edgestereo.data.synthetic.flat.scenes import ProceduralScenes
-from edgestereo.data.synthetic.replay import RenderedScenes
+from edgestereo.data.synthetic.rendered_scenes import RenderedScenes
 from edgestereo.data.synthetic.store import SceneStore
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Array, Size
-from edgestereo.network.band import BandMatcher
+from edgestereo.network.band import BandCostVolume
 from edgestereo.network.checkpoint import Checkpoint, save_checkpoint
 from edgestereo.network.checkpoint_file import TrainingStage
 from edgestereo.network.model import StereoNetwork, TrainingOutputs, stack_views
 from edgestereo.network.spec import SIZE_MULTIPLE_PX
-from edgestereo.training.device_effects import SLACK_PX, varied
+from edgestereo.training.device_augmentation import CROP_MARGIN_PX, augment_batch
 from edgestereo.training.losses import compute_losses
 from edgestereo.training.recipe import RENDERED, PhaseRecipe, Recipe, SourceRecipe
 from edgestereo.training.task import SampleLoader, TrainingTask, Validation
-from edgestereo.training.validation import ValidationScenes, validate_network
+from edgestereo.training.validation import ValidationSet, validate_network
 
 
 class StereoTask(TrainingTask):
-    """The recipe's paths are relative to `data`."""
+    """Train `start_from`, or a new network. The recipe's paths are relative to `data`."""
 
     network: StereoNetwork
 
     def __init__(
         self, recipe: Recipe, *, start_from: Checkpoint | None = None, data: Path = Path()
     ) -> None:
-        self._recipe = recipe
-        self.network = _first_network(recipe, start_from)
+        self.recipe = recipe
+        self.network = _initial_network(recipe, start_from)
         self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.earlier_stages = start_from.training if start_from else ()
         stage_count = len(self.network.spec.stages)
         if recipe.iterations and len(recipe.iterations) not in (1, stage_count):
             raise InputError(f"The recipe's iterations need one count, or {stage_count}.")
-        self._sets = [
-            TRAINING_SETS[each.kind](_under(data, each.path))
-            if each.kind in TRAINING_SETS
-            else None
-            for each in recipe.sources
-        ]
-        own = _under(data, recipe.validation_data) if recipe.validation_data else None
-        rendered = any(each.kind == RENDERED for each in recipe.sources)
-        self._validation = ValidationScenes(recipe.validation_scenes, own, rendered=rendered)
-
-    @property
-    def batch_sizes(self) -> set[int]:
-        return {phase.batch for phase in self._recipe.phases}
+        self._datasets = {
+            source: TRAINING_SETS[source.kind](data / Path(source.path).expanduser())
+            for source in recipe.sources
+            if source.kind in TRAINING_SETS
+        }
+        own = data / Path(recipe.validation_data).expanduser() if recipe.validation_data else None
+        rendered = any(source.kind == RENDERED for source in recipe.sources)
+        self._validation = ValidationSet(recipe.validation_scenes, own, rendered=rendered)
 
     def phase_at(self, progress: float) -> int:
-        return self._recipe.phase_at(progress)
+        return self.recipe.phase_at(progress)
 
-    def feed(self, phase: int) -> SampleLoader:
-        recipe, stated = self._recipe, self._recipe.phases[phase]
-        vary, slack_px = (
-            (partial(varied, recipe.seed), SLACK_PX) if stated.replays > 1 else (None, 0)
-        )
-        crop = Size(stated.width + slack_px, stated.height + slack_px)
+    def sample_loader(self, phase: int) -> SampleLoader:
+        recipe, settings = self.recipe, self.recipe.phases[phase]
+        augment = partial(augment_batch, recipe.seed) if settings.replays > 1 else None
+        margin_px = CROP_MARGIN_PX if augment else 0
+        crop = Size(settings.width + margin_px, settings.height + margin_px)
         sources = [
-            stored or _scenes(source, stated, crop, recipe.seed)
-            for source, stored in zip(recipe.sources, self._sets, strict=True)
+            self._datasets.get(source) or _synthetic_scenes(source, settings, crop, recipe.seed)
+            for source in recipe.sources
         ]
-        weights = [source.weight for source in recipe.sources]
-        mixture = Mixture(sources, weights, crop, recipe.seed)
-        return SampleLoader(stated.batch, partial(_draw, mixture), stated.replays, vary)
+        mixture = Mixture(sources, [source.weight for source in recipe.sources], crop, recipe.seed)
+        return SampleLoader(settings.batch, partial(_load, mixture), settings.replays, augment)
 
     def predict(self, batch: Sequence[Tensor], phase: int) -> TrainingOutputs:
-        self._set_range(self._recipe.phases[phase].max_disparity_px)
+        self._set_range(self.recipe.phases[phase].max_disparity_px)
         views = stack_views(*batch[:2])
-        return self.network.trace(
-            F.pad(views, _padding(views), mode="replicate"),
-            self._recipe.iterations,
-            upsample_each=self._recipe.loss.kind == "sequence",
-        )
+        views = F.pad(views, _padding(views), mode="replicate")
+        sequence = self.recipe.loss.kind == "sequence"
+        return self.network.training_outputs(views, self.recipe.iterations, upsample_each=sequence)
 
     def loss(self, prediction: TrainingOutputs, batch: Sequence[Tensor]) -> Tensor:
         gt_disparity_px = F.pad(batch[2], _padding(batch[2]), value=torch.nan)
         no_distance = F.pad(batch[3], _padding(batch[3]))
-        losses = compute_losses(prediction, gt_disparity_px, self._recipe.loss, no_distance)
+        losses = compute_losses(prediction, gt_disparity_px, self.recipe.loss, no_distance)
         return torch.stack(losses).sum()
 
     def validate(self, device: torch.device) -> Validation:
@@ -97,15 +88,11 @@ class StereoTask(TrainingTask):
         save_checkpoint(path, Checkpoint(self.network, stages))
 
     def _set_range(self, max_disparity_px: int | None) -> None:
-        if isinstance(self.network.matcher, BandMatcher) and max_disparity_px:
+        if isinstance(self.network.matcher, BandCostVolume) and max_disparity_px:
             self.network.matcher.max_disparity_px = max_disparity_px
 
 
-def _under(data: Path, path: str) -> Path:
-    return data / Path(path).expanduser()
-
-
-def _scenes(source: SourceRecipe, phase: PhaseRecipe, crop: Size, seed: int) -> Scenes:
+def _synthetic_scenes(source: SourceRecipe, phase: PhaseRecipe, crop: Size, seed: int) -> Scenes:
     range_px, hazards, too_near = phase.max_disparity_px, source.hazard_share, phase.too_near_share
     if source.kind == RENDERED:
         store = SceneStore(source.scene_seed)
@@ -115,9 +102,9 @@ def _scenes(source: SourceRecipe, phase: PhaseRecipe, crop: Size, seed: int) -> 
     )
 
 
-def _draw(mixture: Mixture, index: int, skipped: list[str]) -> Sequence[Array]:
-    """Both views, then the disparity and the mask of what has no distance, each (1, H, W)."""
-    sample = mixture.draw(index, skipped)
+def _load(mixture: Mixture, index: int, skipped: list[str]) -> Sequence[Array]:
+    """Return both views, then the disparity and the no-distance mask, each (1, H, W)."""
+    sample = mixture.sample(index, skipped)
     no_distance = sample.no_distance
     if no_distance is None:
         no_distance = np.zeros(sample.disparity_px.shape, bool)
@@ -125,11 +112,11 @@ def _draw(mixture: Mixture, index: int, skipped: list[str]) -> Sequence[Array]:
 
 
 def _padding(maps: Tensor) -> tuple[int, int, int, int]:
-    """Right and below, for crops such as RAFT-Stereo's 720x320."""
+    """Return the padding, right and below, that a crop such as RAFT-Stereo's 720x320 needs."""
     return 0, -maps.shape[3] % SIZE_MULTIPLE_PX, 0, -maps.shape[2] % SIZE_MULTIPLE_PX
 
 
-def _first_network(recipe: Recipe, start_from: Checkpoint | None) -> StereoNetwork:
+def _initial_network(recipe: Recipe, start_from: Checkpoint | None) -> StereoNetwork:
     spec = recipe.architecture or (start_from and start_from.network.spec)
     if not spec:
         raise InputError("The recipe names no architecture. Give --architecture or --start-from.")
@@ -139,7 +126,7 @@ def _first_network(recipe: Recipe, start_from: Checkpoint | None) -> StereoNetwo
     if start_from:
         if start_from.network.spec.with_iterations(spec.stage_iterations()) != spec:
             raise InputError(
-                "The first weights, or the run in the folder, have another architecture than the "
+                "The initial weights, or the folder's run, have another architecture than the "
                 "recipe. Use the recipe that made them, or one that names none, such as fine-tune."
             )
         network.load_state_dict(start_from.network.state_dict())

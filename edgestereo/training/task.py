@@ -1,4 +1,4 @@
-"""What the loop needs to know about a network and its data."""
+"""The interface between the training loop and a network with its data."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -14,39 +14,33 @@ from edgestereo.training.ranks import Ranks
 
 
 class SampleLoader(NamedTuple):
-    batch: int
-    # From an index to one sample's arrays. It adds the faults of what it skips to the list.
-    draw: Callable[[int, list[str]], Sequence[Array]]
-    replays: int = 1  # steps that use each drawn batch
-    # From a drawn batch on the device, and a step, to that step's batch.
-    vary: Callable[[Sequence[Tensor], int, Ranks], list[Tensor]] | None = None
+    batch_size: int
+    # Returns the arrays of a sample index, and lists the errors of any corrupt files it skipped.
+    load: Callable[[int, list[str]], Sequence[Array]]
+    replays: int = 1  # steps that reuse each loaded batch
+    augment: Callable[[Sequence[Tensor], int, Ranks], list[Tensor]] | None = None  # on the device
 
 
 class Validation(NamedTuple):
-    figures: dict[str, float]
+    metrics: dict[str, float]
     summary: str
-    pictures: dict[str, Image]
+    images: dict[str, Image]  # for TensorBoard
 
 
 class TrainingTask(ABC):
     network: nn.Module
-    earlier_stages: tuple[TrainingStage, ...] = ()
+    earlier_stages: tuple[TrainingStage, ...] = ()  # the runs that produced the initial weights
     static_graph = True  # whether every step uses the same weights
-
-    @property
-    @abstractmethod
-    def batch_sizes(self) -> set[int]:
-        """Those of all its feeds."""
 
     @abstractmethod
     def phase_at(self, progress: float) -> int: ...
 
     @abstractmethod
-    def feed(self, phase: int) -> SampleLoader: ...
+    def sample_loader(self, phase: int) -> SampleLoader: ...
 
     @abstractmethod
     def predict(self, batch: Sequence[Tensor], phase: int) -> Any:
-        """It runs in mixed precision, and `loss` does not."""
+        """Run the network. This runs in mixed precision, and `loss` does not."""
 
     @abstractmethod
     def loss(self, prediction: Any, batch: Sequence[Tensor]) -> Tensor: ...

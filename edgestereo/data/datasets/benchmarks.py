@@ -1,4 +1,4 @@
-"""The public benchmarks, recognised by what is inside a folder."""
+"""Finding and reading the KITTI, Middlebury and ETH3D benchmarks, by their folder layouts."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgestereo.data.sample import StereoSample, fitting, read_sample
+from edgestereo.data.sample import StereoSample, check_same_size, read_sample
 from edgestereo.errors import InputError
 from edgestereo.formats.files import read_text
 from edgestereo.formats.images import read_image
@@ -25,12 +25,12 @@ _NON_OCCLUDED = 255
 class Protocol:
     name: str
     bad_px: float
-    range_px: int  # what a classical matcher needs for this set
+    range_px: int  # the disparity range that a classical matcher needs for this set
 
 
 KITTI_2015, KITTI_2012 = Protocol("KITTI 2015", 3, 128), Protocol("KITTI 2012", 3, 192)
 ETH3D, MIDDLEBURY = Protocol("ETH3D", 1, 64), Protocol("Middlebury", 2, 192)
-# Pairs of image folders, best first; then the truth for all and for non-occluded pixels.
+# Pairs of image folders, best first; then the ground truth of all and of non-occluded pixels.
 _KITTI_LAYOUTS = {
     KITTI_2015: ([("image_2", "image_3")], "disp_occ_0", "disp_noc_0"),
     KITTI_2012: ([("colored_0", "colored_1"), ("image_0", "image_1")], "disp_occ", "disp_noc"),
@@ -42,16 +42,16 @@ class Scene:
     name: str
     left: Path
     right: Path
-    truth: Path
-    non_occluded: Path | None  # a mask, or KITTI's second truth
+    gt: Path  # the ground-truth disparity
+    non_occluded: Path | None  # a mask, or KITTI's non-occluded ground truth
     range_px: int
 
     def read(self) -> StereoSample:
-        sample = read_sample(self.left, self.right, self.truth, read_disparity)
+        sample = read_sample(self.left, self.right, self.gt, read_disparity)
         if self.non_occluded is None:
             return sample
         mask = to_grey(read_image(self.non_occluded))
-        mask = fitting(mask, self.non_occluded, sample.left, self.left)
+        mask = check_same_size(mask, self.non_occluded, sample.left, self.left)
         visible = mask > 0 if mask.dtype == np.uint16 else mask == _NON_OCCLUDED
         return replace(sample, non_occluded=visible)
 
@@ -64,16 +64,16 @@ class Benchmark:
 
     @property
     def has_occluded_truth(self) -> bool:
-        return all(scene.truth != scene.non_occluded for scene in self.scenes)
+        return all(scene.gt != scene.non_occluded for scene in self.scenes)
 
 
 def find_benchmarks(root: Path) -> list[Benchmark]:
-    """Every set with ground truth in or under a folder."""
+    """Return every benchmark with ground truth in or under a folder, or raise InputError."""
     if found := list(_search(root, _SEARCH_DEPTH)):
         return found
     raise InputError(
         f"{root} holds no KITTI 2012, KITTI 2015, Middlebury or ETH3D scenes with ground truth. "
-        "Give the folder of a training set, with its truth unpacked beside the images."
+        "Give the folder of a training set, with its ground truth unpacked beside the images."
     )
 
 
@@ -88,56 +88,49 @@ def _search(folder: Path, depth: int) -> Iterator[Benchmark]:
 
 
 def _kitti_sets(folder: Path) -> Iterator[Benchmark]:
-    for protocol, (image_folders, every, visible) in _KITTI_LAYOUTS.items():
-        truths = [folder / name for name in (every, visible) if (folder / name).is_dir()]
+    for protocol, (image_folders, all_pixels, visible) in _KITTI_LAYOUTS.items():
+        gt_paths = [folder / name for name in (all_pixels, visible) if (folder / name).is_dir()]
         views = [pair for pair in image_folders if (folder / pair[0]).is_dir()]
-        if not truths or not views:
+        if not gt_paths or not views:
             continue
         left, right = (folder / name for name in views[0])
         masks = folder / visible if (folder / visible).is_dir() else None
-        # Naming scenes from both sides reports a missing file, where one side would skip it.
-        listed = list_folder(truths[0]) + list_folder(left)
+        # List both folders, so that a file missing from either is reported and not skipped.
+        listed = list_folder(gt_paths[0]) + list_folder(left)
         names = sorted({path.name for path in listed if path.name.endswith("_10.png")})
-        scenes = [
-            Scene(
-                Path(name).stem,
-                left / name,
-                right / name,
-                truths[0] / name,
-                masks and masks / name,
-                protocol.range_px,
-            )
-            for name in names
-        ]
+        scenes = []
+        for name in names:
+            files = left / name, right / name, gt_paths[0] / name, masks and masks / name
+            scenes.append(Scene(Path(name).stem, *files, protocol.range_px))
         if scenes:
             yield Benchmark(protocol, folder, scenes)
 
 
 def _scene_sets(folder: Path, scene_folders: list[Path]) -> Iterator[Benchmark]:
-    truths = {each: _truth_of(each) for each in scene_folders if (each / "im0.png").exists()}
-    if not any(truths.values()):
+    gt_paths = {each: _find_gt(each) for each in scene_folders if (each / "im0.png").exists()}
+    if not any(gt_paths.values()):
         return
     sets: dict[Protocol, list[Scene]] = {}
-    for scene, truth in truths.items():
-        if truth is None:
+    for scene, gt in gt_paths.items():
+        if gt is None:
             raise InputError(f"{scene} has no disp0GT.pfm. Add it, or move that scene away.")
-        protocol, range_px = _protocol_of(scene, truth)
-        mask = truth.with_name("mask0nocc.png")
+        protocol, range_px = _protocol_of(scene, gt)
+        mask = gt.with_name("mask0nocc.png")
         views = scene / "im0.png", scene / "im1.png"
         sets.setdefault(protocol, []).append(
-            Scene(scene.resolve().name, *views, truth, mask if mask.exists() else None, range_px)
+            Scene(scene.resolve().name, *views, gt, mask if mask.exists() else None, range_px)
         )
     yield from (Benchmark(protocol, folder, scenes) for protocol, scenes in sets.items())
 
 
-def _truth_of(scene: Path) -> Path | None:
-    whole = scene.resolve()
-    apart = whole.parent.parent / f"{whole.parent.name}_gt" / whole.name
-    places = [scene / "disp0GT.pfm", scene / "disp0.pfm", apart / "disp0GT.pfm"]
-    return next((place for place in places if place.exists()), None)
+def _find_gt(scene: Path) -> Path | None:
+    resolved = scene.resolve()
+    separate = resolved.parent.parent / f"{resolved.parent.name}_gt" / resolved.name
+    candidates = [scene / "disp0GT.pfm", scene / "disp0.pfm", separate / "disp0GT.pfm"]
+    return next((path for path in candidates if path.exists()), None)
 
 
-def _protocol_of(scene: Path, truth: Path) -> tuple[Protocol, int]:
+def _protocol_of(scene: Path, gt: Path) -> tuple[Protocol, int]:
     calibration = scene / "calib.txt"
     entries = Entries(read_text(calibration, MAX_CALIBRATION_MB) if calibration.exists() else "")
     try:
@@ -145,6 +138,6 @@ def _protocol_of(scene: Path, truth: Path) -> tuple[Protocol, int]:
     except InputError as cause:
         raise InputError(f"Cannot use the calibration {calibration}. {cause}") from cause
     # ETH3D copies Middlebury's layout, but adds cameras.txt and gives the width as the range.
-    if truth.parent != scene or (scene / "cameras.txt").exists() or 0 < width == levels:
+    if gt.parent != scene or (scene / "cameras.txt").exists() or 0 < width == levels:
         return ETH3D, ETH3D.range_px
     return MIDDLEBURY, max(MIDDLEBURY.range_px, 16 * math.ceil(levels / 16))

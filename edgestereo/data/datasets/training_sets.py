@@ -1,4 +1,4 @@
-"""Stored training sets, each in its native layout and encoding."""
+"""Readers of training sets, each in its original layout and encoding."""
 
 import json
 import os
@@ -12,9 +12,9 @@ from typing import ClassVar
 import numpy as np
 
 from edgestereo.data.datasets.benchmarks import find_benchmarks
-from edgestereo.data.sample import StereoSample, read_sample
+from edgestereo.data.sample import StereoSample, check_same_size, read_sample
 from edgestereo.errors import InputError
-from edgestereo.formats.arrays import FloatMap, size_of
+from edgestereo.formats.arrays import FloatMap, Mask
 from edgestereo.formats.files import read_text
 from edgestereo.formats.images import read_image
 from edgestereo.formats.maps import MAP_SUFFIXES, read_disparity, read_pfm, read_png16
@@ -25,9 +25,10 @@ _MAX_LIST_MB, _MAX_SETTINGS_MB = 200, 1
 
 
 class TrainingSet(ABC):
-    """Samples are listed by name alone, since a set may hold a million of them."""
+    """A set of samples, listed only by name because there may be a million."""
 
-    layout: ClassVar[str]
+    layout: ClassVar[str]  # for error messages
+    pattern: ClassVar[str]  # matches the path of each left view
 
     def __init__(self, root: Path) -> None:
         if not root.exists():
@@ -38,21 +39,18 @@ class TrainingSet(ABC):
             raise InputError(f"{root} holds no samples. It needs {self.layout}.")
 
     @abstractmethod
-    def _find(self) -> Iterator[str]: ...
-
-    @abstractmethod
     def read(self, name: str) -> StereoSample:
-        """An InputError names the file that cannot be used."""
+        """Read a sample, or raise an InputError that names the unusable file."""
 
-    def _paths_like(self, pattern: str) -> Iterator[str]:
-        """Absolute, with forward slashes: the root itself may be a part of the layout."""
-        seen, matches = set(), re.compile(pattern).search
+    def _find(self) -> Iterator[str]:
+        """Yield the absolute paths that match `pattern`, which may span the root's own name."""
+        visited, matches = set(), re.compile(self.pattern).search
         for folder, children, files in os.walk(self.root.absolute(), followlinks=True):
             # Data sets are often linked together from several disks, and a link may loop.
-            if (real := os.path.realpath(folder)) in seen:
+            if (real := os.path.realpath(folder)) in visited:
                 children.clear()
                 continue
-            seen.add(real)
+            visited.add(real)
             children[:] = sorted(child for child in children if not child.startswith("."))
             prefix = Path(folder).as_posix()
             paths = (f"{prefix}/{file}" for file in sorted(files) if not file.startswith("."))
@@ -63,59 +61,46 @@ class SceneFlow(TrainingSet):
     """FlyingThings3D, Monkaa and Driving, in both passes, without the TEST split."""
 
     layout = "frames_cleanpass/.../left/N.png beside disparity/.../left/N.pfm"
-    _PATTERN = (
-        r"(.*)/(frames_(?:clean|final)pass(?:_webp)?)/(?!TEST/)(.+)/left/(\d+)(\.png|\.webp)$"
-    )
-
-    def _find(self) -> Iterator[str]:
-        return self._paths_like(f"^{self._PATTERN}")
+    pattern = r"^(.*)/(frames_(?:clean|final)pass(?:_webp)?)/(?!TEST/)(.+)/left/(\d+)\.(png|webp)$"
 
     def read(self, name: str) -> StereoSample:
-        top, frames, clip, frame, suffix = re.findall(self._PATTERN, name)[0]
-        right = Path(top, frames, clip, "right", frame + suffix)
-        truth = Path(top, "disparity", clip, "left", f"{frame}.pfm")
-        return read_sample(Path(name), right, truth, read_pfm)
+        top, frames, clip, frame, suffix = re.findall(self.pattern, name)[0]
+        right = Path(top, frames, clip, "right", f"{frame}.{suffix}")
+        gt = Path(top, "disparity", clip, "left", f"{frame}.pfm")
+        return read_sample(Path(name), right, gt, read_pfm)
 
 
 class Sintel(TrainingSet):
-    """Occluded pixels are left out, as RAFT-Stereo does."""
+    """MPI Sintel's stereo set. Occluded pixels are left out, as in RAFT-Stereo."""
 
     layout = "training/clean_left/SCENE/frame_N.png, with clean_right, disparities and occlusions"
-    _PATTERN = r"(.*)/(clean|final)_left/([^/]+/frame_\d+\.png)$"
-
-    def _find(self) -> Iterator[str]:
-        return self._paths_like(f"^{self._PATTERN}")
+    pattern = r"^(.*)/(clean|final)_left/([^/]+/frame_\d+\.png)$"
 
     def read(self, name: str) -> StereoSample:
-        top, rendering, frame = re.findall(self._PATTERN, name)[0]
+        top, rendering, frame = re.findall(self.pattern, name)[0]
 
-        def read_truth(path: Path) -> FloatMap:
+        def read_gt(path: Path) -> FloatMap:
             colours, mask = read_image(path), Path(top, "occlusions", frame)
             if colours.ndim != 3 or colours.dtype != np.uint8:
                 raise InputError(f"{path} is not 8-bit colour. Use the data set's original file.")
             disparity_px = colours @ np.array([4, 1 / 64, 1 / 16384], np.float32)
-            return _without(disparity_px, to_grey(read_image(mask)) > 0, mask)
+            return _masked(disparity_px, path, to_grey(read_image(mask)) == 0, mask)
 
         right = Path(top, f"{rendering}_right", frame)
-        return read_sample(Path(name), right, Path(top, "disparities", frame), read_truth)
+        return read_sample(Path(name), right, Path(top, "disparities", frame), read_gt)
 
 
 class FallingThings(TrainingSet):
     layout = "N.left.jpg, N.right.jpg and N.left.depth.png, beside _camera_settings.json"
     _BASELINE_M, _STEPS_PER_M = 0.06, 10_000
-
-    def _find(self) -> Iterator[str]:
-        return self._paths_like(r"\.left\.jpg$")
+    pattern = r"\.left\.jpg$"
 
     def read(self, name: str) -> StereoSample:
         stem = name.removesuffix("left.jpg")
         focal_px = _focal_px(Path(name).with_name("_camera_settings.json"))
-        return read_sample(
-            Path(name),
-            Path(f"{stem}right.jpg"),
-            Path(f"{stem}left.depth.png"),
-            lambda path: focal_px * self._BASELINE_M / read_png16(path, self._STEPS_PER_M),
-        )
+        files = Path(name), Path(f"{stem}right.jpg"), Path(f"{stem}left.depth.png")
+        scale = focal_px * self._BASELINE_M
+        return read_sample(*files, lambda path: scale / read_png16(path, self._STEPS_PER_M))
 
 
 @lru_cache(maxsize=1024)
@@ -129,18 +114,16 @@ def _focal_px(path: Path) -> float:
 
 class CreStereo(TrainingSet):
     layout = "N_left.jpg, N_right.jpg and N_left.disp.png"
-
-    def _find(self) -> Iterator[str]:
-        return self._paths_like(r"_left\.jpg$")
+    pattern = r"_left\.jpg$"
 
     def read(self, name: str) -> StereoSample:
         stem = name.removesuffix("left.jpg")
-        right, truth = Path(f"{stem}right.jpg"), Path(f"{stem}left.disp.png")
-        return read_sample(Path(name), right, truth, lambda path: read_png16(path, 32))
+        right, gt = Path(f"{stem}right.jpg"), Path(f"{stem}left.disp.png")
+        return read_sample(Path(name), right, gt, lambda path: read_png16(path, 32))
 
 
 class NerfStereo(TrainingSet):
-    """Its truth belongs to the centre view of three, so the pair is centre and right."""
+    """NeRF-Stereo's triplets. The disparity is the centre view's, so that is the left view."""
 
     layout = "a list file with five paths a line: left, centre, right, disparity and AO"
     _MIN_OPACITY, _MAX_DISPARITY_PX = 0.5, 512
@@ -158,24 +141,20 @@ class NerfStereo(TrainingSet):
                 yield line
 
     def read(self, name: str) -> StereoSample:
-        _, centre, right, truth, opacity = (self.root.parent / each for each in name.split())
+        _, centre, right, gt, opacity = (self.root.parent / each for each in name.split())
 
-        def read_truth(path: Path) -> FloatMap:
+        def read_gt(path: Path) -> FloatMap:
             disparity_px = read_png16(path, 64)
             disparity_px[disparity_px > self._MAX_DISPARITY_PX] = np.nan
             solid = read_png16(opacity, 2**16) > self._MIN_OPACITY
-            return _without(disparity_px, ~solid, opacity)
+            return _masked(disparity_px, path, solid, opacity)
 
-        return read_sample(centre, right, truth, read_truth)
+        return read_sample(centre, right, gt, read_gt)
 
 
-def _without(disparity_px: FloatMap, unknown: FloatMap, mask: Path) -> FloatMap:
-    if unknown.shape != disparity_px.shape:
-        raise InputError(
-            f"{mask} is {size_of(unknown)}, but its disparity is {size_of(disparity_px)}. "
-            "Use files of one resolution."
-        )
-    return np.where(unknown, np.float32(np.nan), disparity_px)
+def _masked(disparity_px: FloatMap, path: Path, valid_mask: Mask, mask_path: Path) -> FloatMap:
+    check_same_size(valid_mask, mask_path, disparity_px, path)
+    return np.where(valid_mask, disparity_px, np.float32(np.nan))
 
 
 class OwnPairs(TrainingSet):
@@ -186,16 +165,16 @@ class OwnPairs(TrainingSet):
     def _find(self) -> Iterator[str]:
         folders = {path.name.lower(): path for path in list_folder(self.root)}
         if "disparity" in folders:
-            self._files = dict(self._labelled(folders["disparity"]))
+            self._files = dict(self._labelled_pairs(folders["disparity"]))
             return iter(self._files)
         try:
             scenes = [scene for each in find_benchmarks(self.root) for scene in each.scenes]
         except InputError as cause:
             raise InputError(f"{self.root} needs {self.layout}. Or else: {cause}") from cause
-        self._files = {str(each.left): (each.left, each.right, each.truth) for each in scenes}
+        self._files = {str(each.left): (each.left, each.right, each.gt) for each in scenes}
         return iter(self._files)
 
-    def _labelled(self, folder: Path) -> Iterator[tuple[str, tuple[Path, Path, Path]]]:
+    def _labelled_pairs(self, folder: Path) -> Iterator[tuple[str, tuple[Path, Path, Path]]]:
         maps = {p.stem: p for p in list_folder(folder) if p.suffix.lower() in MAP_SUFFIXES}
         for name, left, right, _ in find_pairs(self.root):
             assert right is not None, "a folder holds no side-by-side images"

@@ -1,1 +1,1 @@
-"""Ray-traced 3D scenes, the store that keeps them, and their replay with hazards."""
+"""Synthetic training scenes with exact ground truth: ray-traced here, and flat in `flat`."""

@@ -1,4 +1,4 @@
-"""Indoor objects. Each stands on y = 0 around the origin of its frame, at its real size."""
+"""Builders of indoor objects. Each adds its object at real size, on y = 0 of a frame."""
 
 from collections.abc import Callable
 from itertools import pairwise, product
@@ -6,15 +6,15 @@ from itertools import pairwise, product
 import numpy as np
 
 from edgestereo.data.synthetic import meshes
-from edgestereo.data.synthetic.textures import log_uniform
-from edgestereo.data.synthetic.world import Frame, one_of, rotation
+from edgestereo.data.synthetic.random_values import log_uniform, one_of
+from edgestereo.data.synthetic.world import Frame, rotation
 
 Builder = Callable[[Frame], object]
 SIDES = (-1, 1)
 
 
-def solid(frame: Frame) -> None:
-    """One shape, about a metre high."""
+def primitive(frame: Frame) -> None:
+    """Add one simple shape, about a metre high."""
     rng = frame.rng
     shapes: list[Callable[[], meshes.Mesh]] = [
         meshes.box,
@@ -31,17 +31,17 @@ def solid(frame: Frame) -> None:
 
 
 def assembly(frame: Frame) -> None:
-    """Shapes and rods stuck together, like a machine or a toy."""
+    """Add shapes joined by rods, like a machine or a toy."""
     rng, material = frame.rng, frame.palette.new("metal", "plain", "dark")
     joints = rng.uniform((-0.4, 0.1, -0.4), (0.4, 1, 0.4), (rng.integers(3, 8), 3))
     joints[0, 1] = 0
     for start, end in pairwise(joints):
         frame.rod(material, start, end, log_uniform(rng, 0.015, 0.1))
-        solid(frame.at(end, rotation(*rng.uniform(0, 7, 3)), rng.uniform(0.15, 0.5)))
+        primitive(frame.at(end, rotation(*rng.uniform(0, 7, 3)), rng.uniform(0.15, 0.5)))
 
 
 def pile(frame: Frame) -> None:
-    """Books or cartons."""
+    """Add a pile of books or cartons."""
     rng, height = frame.rng, 0.0
     thickest = one_of(rng, (0.12, 0.5))
     for _ in range(rng.integers(2, 6)):
@@ -81,12 +81,11 @@ def screen(frame: Frame) -> None:
 
 
 def clutter(frame: Frame, width: float, depth: float, count: int, scale: float = 0.25) -> None:
-    """Small things on a level surface."""
+    """Scatter small objects on a horizontal surface."""
     rng = frame.rng
+    builders = *[primitive] * 9, assembly, assembly, pile, pile, potted_plant, lamp, screen
     for x, z in rng.uniform(-0.45, 0.45, (count, 2)) * (width, depth):
-        build = one_of(
-            rng, (*[solid] * 9, assembly, assembly, pile, pile, potted_plant, lamp, screen)
-        )
+        build = one_of(rng, builders)
         build(frame.at((x, 0, z), rotation(rng.uniform(0, 7)), scale * log_uniform(rng, 0.5, 1.5)))
 
 
@@ -99,19 +98,14 @@ def _legs(frame: Frame, material: int, width: float, height: float, depth: float
             frame.rod(material, (x, height / 3, z), (-x, height / 3, z), thickness / 2)
 
 
-def table(frame: Frame, things: int = 5, height: float = 0.75) -> None:
+def table(frame: Frame, object_count: int = 5, height: float = 0.75) -> None:
     rng, top = frame.rng, frame.palette.new("wood", "wood", "plain", "print", "blank")
     width, depth = rng.uniform(1, 1.9), rng.uniform(0.7, 1.2)
     mesh = meshes.cylinder(32) if rng.random() < 0.2 else meshes.box()
     frame.add(mesh, top, (0, height - 0.02, 0), (width, 0.04, depth))
-    _legs(
-        frame,
-        one_of(rng, (top, frame.palette.new("metal"))),
-        width * 0.9,
-        height - 0.03,
-        depth * 0.9,
-    )
-    clutter(frame.at((0, height, 0)), width, depth, things)
+    legs = one_of(rng, (top, frame.palette.new("metal")))
+    _legs(frame, legs, width * 0.9, height - 0.03, depth * 0.9)
+    clutter(frame.at((0, height, 0)), width, depth, object_count)
 
 
 def chair(frame: Frame) -> None:
@@ -134,20 +128,16 @@ def sofa(frame: Frame) -> None:
         frame.add(soft, cloth, (x, 0.62, 0.35), (0.66, 0.65, 0.26), rotation(0, 0.15))
         if rng.random() < 0.5:
             turn = rotation(*rng.normal((0, 0.4, 0), 0.3))
-            frame.add(
-                meshes.ball(0.6), frame.palette.new(), (x, 0.65, 0.1), (0.42, 0.4, 0.16), turn
-            )
+            cushion = frame.palette.new()
+            frame.add(meshes.ball(0.6), cushion, (x, 0.65, 0.1), (0.42, 0.4, 0.16), turn)
     for side in SIDES:
         frame.add(soft, cloth, (side * (0.31 * seats + 0.08), 0.35, 0), (0.22, 0.66, 0.85))
 
 
 def shelves(frame: Frame) -> None:
     rng, material = frame.rng, frame.palette.new("wood", "blank", "metal")
-    width, height, side_depth = (
-        rng.uniform(0.7, 1.8),
-        rng.uniform(1, 2.2),
-        one_of(rng, (0.04, 0.37)),
-    )
+    width, height = rng.uniform(0.7, 1.8), rng.uniform(1, 2.2)
+    side_depth = one_of(rng, (0.04, 0.37))
     for side in SIDES:
         frame.box(material, (side * width / 2, height / 2, 0), (0.03, height, side_depth))
     covers = [frame.palette.new("print", "plain") for _ in range(5)]
@@ -175,13 +165,11 @@ def cabinet(frame: Frame) -> None:
 
 
 def rack(frame: Frame) -> None:
-    """A ladder, a grille or a clothes horse."""
+    """Add a ladder, a grille or a clothes horse."""
     rng, material = frame.rng, frame.palette.new("metal", "wood", "plain")
     width, height = rng.uniform(0.2, 0.6), rng.uniform(0.8, 2)
-    frame, thickness = (
-        frame.at((0, 0, 0), rotation(0, rng.normal(0, 0.2))),
-        log_uniform(rng, 0.008, 0.04),
-    )
+    frame = frame.at((0, 0, 0), rotation(0, rng.normal(0, 0.2)))
+    thickness = log_uniform(rng, 0.008, 0.04)
     for x in np.linspace(-width, width, one_of(rng, (2, 2, 5, 10))):
         frame.rod(material, (x, 0, 0), (x, height, 0), 1.4 * thickness)
     for y in np.linspace(0.1, height, rng.integers(3, 14)):
@@ -195,13 +183,8 @@ def bicycle(frame: Frame) -> None:
     rear, front, crank = (-0.55, 0.35, 0), (0.55, 0.35, 0), (-0.1, 0.3, 0)
     saddle, stem = (-0.25, 0.9, 0), (0.38, 0.98, 0)
     for hub in (rear, front):
-        frame.add(
-            meshes.ring(0.07 * heavy),
-            rubber,
-            hub,
-            (0.7, 0.045 * heavy, 0.7),
-            rotation(0, np.pi / 2),
-        )
+        tyre = meshes.ring(0.07 * heavy)
+        frame.add(tyre, rubber, hub, (0.7, 0.045 * heavy, 0.7), rotation(0, np.pi / 2))
         for angle in np.arange(7) * np.pi / 7:
             spoke = 0.32 * np.array([np.cos(angle), np.sin(angle), 0])
             frame.rod(metal, hub - spoke, hub + spoke, 0.006 * heavy)
@@ -227,7 +210,7 @@ def person(frame: Frame) -> None:
 
 
 def cloth(frame: Frame) -> None:
-    """A curtain, or a crumpled sheet that hangs."""
+    """Add a curtain, or a crumpled hanging sheet."""
     rng, material = frame.rng, frame.palette.new("print", "plain", "rough", "tiles")
     size = rng.uniform((0.7, 0.1, 1.2), (1.8, 0.3, 2.4))
     mesh = meshes.sheet(rng, pleated=rng.random() < 0.6)
@@ -236,6 +219,6 @@ def cloth(frame: Frame) -> None:
 
 AGAINST_WALLS: tuple[Builder, ...] = (shelves, shelves, cabinet, cabinet, sofa, cloth, rack, table)
 FREE_STANDING: tuple[Builder, ...] = (
-    table, table, chair, chair, chair, sofa, potted_plant, potted_plant, lamp, pile, pile, solid,
-    solid, assembly, rack, bicycle, person, shelves,
+    table, table, chair, chair, chair, sofa, potted_plant, potted_plant, lamp, pile, pile,
+    primitive, primitive, assembly, rack, bicycle, person, shelves,
 )  # fmt: skip

@@ -1,4 +1,4 @@
-"""Outlines of obstacles, as signed distances that either view can evaluate exactly."""
+"""Random obstacle outlines, as signed distance functions that each view evaluates exactly."""
 
 import math
 from collections.abc import Callable
@@ -7,42 +7,43 @@ from typing import TypeAlias
 import numpy as np
 from numpy.random import Generator
 
-from edgestereo.data.synthetic.textures import log_uniform
-from edgestereo.data.synthetic.world import one_of
+from edgestereo.data.synthetic.random_values import log_uniform, one_of
 from edgestereo.formats.arrays import Array, Size
 
-# From columns and rows of the left view to the distance from the outline, positive inside.
+# Maps columns and rows of the left view to the distance from the outline, positive inside.
 Shape: TypeAlias = Callable[[Array, Array], Array]
-_LEVEL, _UPRIGHT = 0.0, math.pi / 2
+_HORIZONTAL, _VERTICAL = 0.0, math.pi / 2
 
 
-def turned(x: Array, y: Array, centre: tuple[float, float], angle: float) -> tuple[Array, Array]:
-    """Coordinates along a direction and across it."""
+def rotate_coordinates(
+    x: Array, y: Array, centre: tuple[float, float], angle: float
+) -> tuple[Array, Array]:
+    """Return the coordinates along and across a direction, relative to `centre`."""
     x, y, cos, sin = x - centre[0], y - centre[1], math.cos(angle), math.sin(angle)
     return x * cos + y * sin, y * cos - x * sin
 
 
-def repeated(place: Array, period_px: float) -> Array:
-    """The signed distance from the nearest multiple of the period."""
-    return np.asarray(place - np.rint(place / period_px) * period_px)
+def periodic_distance(position: Array, period_px: float) -> Array:
+    """Return the distance to the nearest multiple of the period."""
+    return np.asarray(np.abs(position - np.rint(position / period_px) * period_px))
 
 
-def _somewhere(rng: Generator, size: Size) -> tuple[float, float]:
+def _random_point(rng: Generator, size: Size) -> tuple[float, float]:
     return rng.uniform(0, 1.1) * size.width, rng.random() * size.height
 
 
-def _near(rng: Generator, angle: float) -> float:
+def _jitter_angle(rng: Generator, angle: float) -> float:
     return angle + rng.normal(0, one_of(rng, (0, 0.02, 0.12)))
 
 
 def _lines(rng: Generator, size: Size, angle: float, width_px: float, sag: float = 0) -> Shape:
-    """One to three parallel lines, which may end in the frame. `sag` bends them, in 1 / px."""
-    centre, gap_px = _somewhere(rng, size), width_px + log_uniform(rng, 8, 90)
+    """Return one to three parallel lines, which may end in the frame. `sag` is in 1 / px."""
+    centre, gap_px = _random_point(rng, size), width_px + log_uniform(rng, 8, 90)
     extra = one_of(rng, (0, 0, 0, 1, 2))
     half_px = rng.uniform(0.15, 0.7) * size.width if rng.random() < 0.4 else math.inf
 
     def shape(x: Array, y: Array) -> Array:
-        along, across = turned(x, y, centre, angle)
+        along, across = rotate_coordinates(x, y, centre, angle)
         across = across + sag * along * along
         across -= np.rint(across / gap_px).clip(0, extra) * gap_px
         distance = np.abs(across) / np.sqrt(1 + (2 * sag * along) ** 2)
@@ -58,12 +59,12 @@ def wires(rng: Generator, size: Size) -> Shape:
 
 
 def poles(rng: Generator, size: Size) -> Shape:
-    return _lines(rng, size, _near(rng, _UPRIGHT), log_uniform(rng, 3, 30))
+    return _lines(rng, size, _jitter_angle(rng, _VERTICAL), log_uniform(rng, 3, 30))
 
 
 def bars(rng: Generator, size: Size) -> Shape:
-    """Level ones, some on posts."""
-    bar = _lines(rng, size, _near(rng, _LEVEL), log_uniform(rng, 5, 32))
+    """Return horizontal bars, some on posts."""
+    bar = _lines(rng, size, _jitter_angle(rng, _HORIZONTAL), log_uniform(rng, 5, 32))
     if rng.random() < 0.7:
         return bar
     post = poles(rng, size)
@@ -71,19 +72,17 @@ def bars(rng: Generator, size: Size) -> Shape:
 
 
 def board(rng: Generator, size: Size, centre: tuple[float, float] | None = None) -> Shape:
-    """A rectangle with sharp, round or wavy edges, from a hand's size to most of the frame."""
-    centre = centre or _somewhere(rng, size)
-    angle = _near(rng, _LEVEL) if rng.random() < 0.7 else rng.uniform(0, math.pi)
+    """Return a rectangle with sharp, round or wavy edges, up to most of the frame in size."""
+    centre = centre or _random_point(rng, size)
+    angle = _jitter_angle(rng, _HORIZONTAL) if rng.random() < 0.7 else rng.uniform(0, math.pi)
     extent_px = log_uniform(rng, 22, 0.55 * max(size.width, 80))
     half_x, half_y = (extent_px * log_uniform(rng, 0.7, 1.5) for _ in range(2))
     radius_px = min(half_x, half_y) * one_of(rng, (0, 0, 0, 0.3, 1))
-    wave_px, wavelength_px = (
-        extent_px * 0.1 * (rng.random() < 0.25),
-        extent_px * rng.uniform(0.2, 0.5),
-    )
+    wave_px = extent_px * 0.1 * (rng.random() < 0.25)
+    wavelength_px = extent_px * rng.uniform(0.2, 0.5)
 
     def shape(x: Array, y: Array) -> Array:
-        u, v = turned(x, y, centre, angle)
+        u, v = rotate_coordinates(x, y, centre, angle)
         if wave_px:
             u, v = u + wave_px * np.sin(v / wavelength_px), v + wave_px * np.sin(u / wavelength_px)
         u, v = np.abs(u) - (half_x - radius_px), np.abs(v) - (half_y - radius_px)
@@ -94,20 +93,21 @@ def board(rng: Generator, size: Size, centre: tuple[float, float] | None = None)
 
 
 def wide_board(rng: Generator, size: Size) -> Shape:
-    """It runs past the frame's right side, so both views show it however near it is."""
-    corner, angle = (rng.uniform(0.05, 0.6) * size.width, size.height / 2), _near(rng, _LEVEL)
+    """Return a board that runs past the right edge, so both views show it however near it is."""
+    corner = (rng.uniform(0.05, 0.6) * size.width, size.height / 2)
+    angle = _jitter_angle(rng, _HORIZONTAL)
     length_px = rng.uniform(0.8, 2.2) * size.width
     half_px, middle_px = (rng.uniform((0.25, -0.4), (0.9, 0.4)) * size.height).tolist()
 
     def shape(x: Array, y: Array) -> Array:
-        u, v = turned(x, y, corner, angle)
+        u, v = rotate_coordinates(x, y, corner, angle)
         return np.asarray(np.minimum(np.minimum(u, length_px - u), half_px - np.abs(v - middle_px)))
 
     return shape
 
 
 def at_left_border(rng: Generator, size: Size) -> Shape:
-    """The right camera sees little or nothing of it."""
+    """Return an obstacle at the left edge, of which the right camera sees little or nothing."""
     reach_px = rng.uniform(12, 110)
     if rng.random() < 0.6:
         outline = board(rng, size, (0.0, rng.random() * size.height))
@@ -117,13 +117,13 @@ def at_left_border(rng: Generator, size: Size) -> Shape:
 
 
 def _bounded(rng: Generator, size: Size, pattern: Shape) -> Shape:
-    """A repeating pattern fills the frame, ends along a top edge, or forms a panel."""
-    top_px, tilt, chance = rng.uniform(0, 0.7) * size.height, _near(rng, 0), rng.random()
+    """Let a repeating pattern fill the frame, end at a top edge, or form a panel."""
+    top_px, tilt, chance = rng.uniform(0, 0.7) * size.height, _jitter_angle(rng, 0), rng.random()
     if chance < 0.25:
         return pattern
     if chance < 0.55:
         return lambda x, y: np.minimum(pattern(x, y), y - top_px + tilt * x)
-    centre, rim_px = _somewhere(rng, size), one_of(rng, (0, 0, rng.uniform(2, 8)))
+    centre, rim_px = _random_point(rng, size), one_of(rng, (0, 0, rng.uniform(2, 8)))
     half_x, half_y = rng.uniform(0.2, 0.7) * size.width, rng.uniform(0.3, 0.9) * size.height
 
     def panel(x: Array, y: Array) -> Array:
@@ -135,31 +135,32 @@ def _bounded(rng: Generator, size: Size, pattern: Shape) -> Shape:
 
 
 def fence(rng: Generator, size: Size) -> Shape:
-    """Pickets or railings, with or without rails; or, turned level, a blind."""
-    angle = _near(rng, _LEVEL if rng.random() < 0.88 else _UPRIGHT)
-    centre, pitch_px = _somewhere(rng, size), log_uniform(rng, 9, 60)
+    """Return pickets, with or without rails, or a horizontal blind."""
+    angle = _jitter_angle(rng, _HORIZONTAL if rng.random() < 0.88 else _VERTICAL)
+    centre, pitch_px = _random_point(rng, size), log_uniform(rng, 9, 60)
     half_px = max(pitch_px * log_uniform(rng, 0.06, 0.33), 0.8)
     rail_gap_px = rng.uniform(50, 220)
     half_rail_px = rng.uniform(1, 6) if rng.random() < 0.55 else -math.inf
 
     def pattern(x: Array, y: Array) -> Array:
-        u, v = turned(x, y, centre, angle)
-        rails = half_rail_px - np.abs(repeated(v, rail_gap_px))
-        return np.asarray(np.maximum(half_px - np.abs(repeated(u, pitch_px)), rails))
+        u, v = rotate_coordinates(x, y, centre, angle)
+        rails = half_rail_px - periodic_distance(v, rail_gap_px)
+        return np.asarray(np.maximum(half_px - periodic_distance(u, pitch_px), rails))
 
     return _bounded(rng, size, pattern)
 
 
 def mesh(rng: Generator, size: Size) -> Shape:
-    """Square netting, chain-link, or a sheet with round holes."""
-    centre, angle = _somewhere(rng, size), _near(rng, one_of(rng, (_LEVEL, math.pi / 4)))
+    """Return square netting, chain-link, or a perforated sheet."""
+    centre = _random_point(rng, size)
+    angle = _jitter_angle(rng, one_of(rng, (_HORIZONTAL, math.pi / 4)))
     pitch_px, perforated = log_uniform(rng, 10, 55), rng.random() < 0.15
     other_pitch_px = pitch_px * one_of(rng, (1, 1, rng.uniform(1, 3)))
     half_px = rng.uniform(0.6, 1 + pitch_px / 16)
 
     def pattern(x: Array, y: Array) -> Array:
-        u, v = turned(x, y, centre, angle)
-        u, v = np.abs(repeated(u, pitch_px)), np.abs(repeated(v, other_pitch_px))
+        u, v = rotate_coordinates(x, y, centre, angle)
+        u, v = periodic_distance(u, pitch_px), periodic_distance(v, other_pitch_px)
         if perforated:
             return np.asarray(np.sqrt(u * u + v * v) - 0.4 * pitch_px)
         return np.asarray(half_px - np.minimum(u, v))

@@ -1,4 +1,4 @@
-"""Obstacles that stereo tends to read as far, drawn over a pair as anti-aliased planes."""
+"""Hazards: obstacles that stereo tends to read as far, drawn as anti-aliased planes."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,13 +10,13 @@ from numpy.random import Generator
 from edgestereo.data.synthetic import hazard_shapes as shapes
 from edgestereo.data.synthetic.cropping import pixel_grid
 from edgestereo.data.synthetic.flat.rendering import Plane, View
-from edgestereo.data.synthetic.hazard_paints import Paint, blank, patterned, textured
 from edgestereo.data.synthetic.hazard_shapes import Shape
-from edgestereo.data.synthetic.textures import lit, log_uniform
-from edgestereo.data.synthetic.world import one_of
+from edgestereo.data.synthetic.hazard_textures import Texture, blank, patterned, textured
+from edgestereo.data.synthetic.random_values import log_uniform, one_of
+from edgestereo.data.synthetic.textures import apply_gain
 from edgestereo.formats.arrays import Size, size_of
 
-_Kind = tuple[Callable[[Generator, Size], Shape], tuple[Callable[[Generator], Paint], ...]]
+_Kind = tuple[Callable[[Generator, Size], Shape], tuple[Callable[[Generator], Texture], ...]]
 _MOSTLY_BLANK, _ANY = (blank, blank, textured), (blank, textured, patterned)
 _IN_RANGE: tuple[_Kind, ...] = (
     *[(shapes.wires, (blank,))] * 5,
@@ -39,9 +39,9 @@ _TOO_NEAR: tuple[_Kind, ...] = (
 
 class Obstacle(NamedTuple):
     shape: Shape
-    paint: Paint
+    texture: Texture
     plane: Plane  # its disparity over the left view
-    rim_shade: float = 0.0  # how much darker it is at its outline, as if it were round
+    rim_shade: float = 0.0  # darkening at its outline, which makes it look round
 
 
 def add_hazards(rng: Generator, left: View, right: View, max_disparity_px: float) -> None:
@@ -53,33 +53,33 @@ def add_hazards(rng: Generator, left: View, right: View, max_disparity_px: float
     shares = rng.uniform(0.05, 1, one_of(rng, (1, 1, 1, 2, 2, 3)))
     for share in np.sort(shares).tolist():
         disparity_px = scene_px + share * (nearest_px - scene_px)
-        leeway_px = min(0.3 * disparity_px, max_disparity_px - disparity_px)
-        draw_obstacle(_obstacle(rng, _IN_RANGE, size, disparity_px, leeway_px), left, right)
+        max_swing_px = min(0.3 * disparity_px, max_disparity_px - disparity_px)
+        draw_obstacle(_obstacle(rng, _IN_RANGE, size, disparity_px, max_swing_px), left, right)
 
 
 def add_too_near(rng: Generator, left: View, right: View, max_disparity_px: float) -> None:
     """Draw a surface in place, all of which is nearer than the range."""
     disparity_px = max_disparity_px * (1 + log_uniform(rng, 0.05, 1.2))
-    leeway_px = 0.6 * (disparity_px - max_disparity_px)
+    max_swing_px = 0.6 * (disparity_px - max_disparity_px)
     size = size_of(left.colours)
-    draw_obstacle(_obstacle(rng, _TOO_NEAR, size, disparity_px, leeway_px), left, right)
+    draw_obstacle(_obstacle(rng, _TOO_NEAR, size, disparity_px, max_swing_px), left, right)
 
 
 def _obstacle(
-    rng: Generator, kinds: tuple[_Kind, ...], size: Size, disparity_px: float, leeway_px: float
+    rng: Generator, kinds: tuple[_Kind, ...], size: Size, disparity_px: float, max_swing_px: float
 ) -> Obstacle:
-    """Within the left view, its disparity stays within `leeway_px` of `disparity_px`."""
-    outline, paints = one_of(rng, kinds)
-    swing_px = min(leeway_px, 0.2 * min(size)) * one_of(rng, (0, 0.3, 1, 1))
+    """Return an obstacle whose disparity in the left view is `disparity_px` +- `max_swing_px`."""
+    outline, textures = one_of(rng, kinds)
+    swing_px = min(max_swing_px, 0.2 * min(size)) * one_of(rng, (0, 0.3, 1, 1))
     across_px, down_px = (rng.uniform(-1, 1, 2) * (0.7, 0.3) * swing_px).tolist()
     corner_px = disparity_px - across_px - down_px
     plane = Plane(corner_px, 2 * across_px / size.width, 2 * down_px / size.height)
     rim_shade = rng.uniform(0.1, 0.6) * (rng.random() < 0.35)
-    return Obstacle(outline(rng, size), one_of(rng, paints)(rng), plane, rim_shade)
+    return Obstacle(outline(rng, size), one_of(rng, textures)(rng), plane, rim_shade)
 
 
 def draw_obstacle(obstacle: Obstacle, left: View, right: View) -> None:
-    """In place, behind whatever is nearer. A pixel has the disparity of its centre."""
+    """Draw into both views in place, with a depth test. Disparity is that of pixel centres."""
     corner_px, per_column, per_row = obstacle.plane
     x, y = pixel_grid(size_of(left.colours))
     # The right view's column x shows the left view's column u, where x = u - disparity(u).
@@ -89,11 +89,12 @@ def draw_obstacle(obstacle: Obstacle, left: View, right: View) -> None:
         if not columns:
             continue
         box = np.s_[row : row + rows, column : column + columns]
-        inside_px, colours = inside_px[box], obstacle.paint(u[box], y[box])
+        inside_px, colours = inside_px[box], obstacle.texture(u[box], y[box])
         if obstacle.rim_shade:
-            colours = lit(colours, 1 - obstacle.rim_shade / (1 + np.maximum(inside_px, 0) / 2))
+            gain = 1 - obstacle.rim_shade / (1 + np.maximum(inside_px, 0) / 2)
+            colours = apply_gain(colours, gain)
         disparity_px = corner_px + per_column * u[box] + per_row * y[box]
         in_front = disparity_px > view.disparity_px[box]
-        cover = (inside_px + 0.5).clip(0, 1) * in_front
-        view.colours[box] = cv2.blendLinear(colours, view.colours[box], cover, 1 - cover)
-        np.copyto(view.disparity_px[box], disparity_px, where=cover >= 0.5)
+        alpha = (inside_px + 0.5).clip(0, 1) * in_front
+        view.colours[box] = cv2.blendLinear(colours, view.colours[box], alpha, 1 - alpha)
+        np.copyto(view.disparity_px[box], disparity_px, where=alpha >= 0.5)

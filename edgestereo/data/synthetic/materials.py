@@ -1,4 +1,4 @@
-"""What surfaces are made of."""
+"""Random surface materials for the ray tracer."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from edgestereo.data.synthetic.atlas import KINDS, pick_texture
-from edgestereo.data.synthetic.textures import log_uniform
+from edgestereo.data.synthetic.random_values import log_uniform, one_of
 from edgestereo.formats.arrays import Array
 
 
@@ -14,14 +14,14 @@ class Material(NamedTuple):
     colour: Array  # RGB from 0 to 1, as displayed; its square is the albedo
     pattern: int  # a texture of the bank
     contrast: float
-    chroma: float  # the share of its textures' own colours that it keeps
-    texel_px: float  # the pattern's size where the camera sees most of it
+    chroma: float  # the fraction of its textures' colour saturation that it keeps
+    texel_px: float  # a texel's size in the image, at the material's typical depth
     stretch: float  # of the pattern along its rows, as in wood
     grain: int  # a finer texture over the pattern
     grain_contrast: float
-    gloss: float  # the strength of highlights
+    gloss: float  # the strength of specular highlights
     shininess: float  # their exponent
-    mirror: float  # the reflectance head-on
+    mirror: float  # the reflectance at normal incidence
 
 
 class _Kind(NamedTuple):
@@ -51,7 +51,7 @@ _KINDS = {
     "grass": _Kind("noise", (0.08, 0.25), (0.12, 0.45), (0.35, 0.6), 0.14, 0, 0, (0.9, 1, 0.6)),
 }  # fmt: skip
 _COMMON = ("plain", "plain", "print", "print", "print", "rough", "wood", "metal", "tiles", "dark")
-_TEXTURES_A_KIND = 7
+_TEXTURES_PER_KIND = 7
 
 
 class Palette:
@@ -61,23 +61,23 @@ class Palette:
         self.materials: list[Material] = []
         self._rng = rng
         self._textures = {
-            kind: [pick_texture(rng, kind) for _ in range(_TEXTURES_A_KIND)] for kind in KINDS
+            kind: [pick_texture(rng, kind) for _ in range(_TEXTURES_PER_KIND)] for kind in KINDS
         }
 
     def new(self, *kinds: str) -> int:
         """Add a material of one of `kinds`, or of any common kind, and return its number."""
         rng, kinds = self._rng, kinds or _COMMON
-        kind = _KINDS[name := kinds[rng.integers(len(kinds))]]
+        kind = _KINDS[name := one_of(rng, kinds)]
         hue = np.exp(rng.normal(0, kind.saturation * rng.uniform(0.1, 1.3), 3)) * kind.tint
         mirrors = rng.random() < kind.mirror_chance
         material = Material(
             colour=hue / hue.max() * rng.uniform(*kind.level),
-            pattern=self._textures[kind.textures][rng.integers(_TEXTURES_A_KIND)],
+            pattern=one_of(rng, self._textures[kind.textures]),
             contrast=log_uniform(rng, *kind.contrast),
             chroma=1.0 if name == "print" else log_uniform(rng, 0.05, 0.6),
             texel_px=log_uniform(rng, 0.6, 2.4),
             stretch=log_uniform(rng, 4, 16) if name == "wood" else 1.0,
-            grain=self._textures["noise"][rng.integers(_TEXTURES_A_KIND)],
+            grain=one_of(rng, self._textures["noise"]),
             grain_contrast=log_uniform(rng, *kind.grain_contrast),
             gloss=log_uniform(rng, 0.03, 0.7) * (rng.random() < kind.gloss_chance),
             shininess=log_uniform(rng, 8, 150),

@@ -34,7 +34,7 @@ def _triangles(grid: Array) -> Array:
 
 
 def _smooth(grid: Array) -> Mesh:
-    """The surface through a (rows, columns, 3) grid of points. Sharp folds stay sharp."""
+    """Triangulate a (rows, columns, 3) grid with smooth normals, keeping sharp folds sharp."""
     faces = _faceted(_triangles(grid))
     normals = _triangles(unit(np.cross(np.gradient(grid, axis=0), np.gradient(grid, axis=1))))
     gentle = (normals * faces.normals).sum(2, keepdims=True) > 0.8
@@ -49,7 +49,7 @@ def _revolved(radii: Array, heights: Array, sides: int) -> Array:
 
 @cache
 def box(top_width: float = 1.0, top_depth: float = 1.0) -> Mesh:
-    """A smaller top makes a roof, a wedge or a car's cabin."""
+    """Return a box. A smaller top makes a roof, a wedge or a car's cabin."""
     ring = np.array([[-1, 0, -1], [1, 0, -1], [1, 0, 1], [-1, 0, 1], [-1, 0, -1]]) / 2
     low, high = ring - (0, 0.5, 0), ring * (top_width, 1, top_depth) + (0, 0.5, 0)
     sides = _triangles(np.stack([low, high]))
@@ -65,14 +65,14 @@ def cylinder(sides: int = 20, top: float = 1.0) -> Mesh:
 
 @cache
 def tube() -> Mesh:
-    """An open cylinder with few sides, for thin rods."""
+    """Return an open cylinder with few sides, for thin rods."""
     corners = _triangles(_revolved(np.full(2, 0.5), np.array([-0.5, 0.5]), 6))
     return Mesh(corners, corners * (1, 0, 1))
 
 
 @cache
 def ball(roundness: float = 1.0, rings: int = 10) -> Mesh:
-    """A superellipsoid: a sphere at a `roundness` of 1, and a box with soft edges near 0."""
+    """Return a superellipsoid: a sphere at a `roundness` of 1, and a rounded box near 0."""
     angles = np.linspace(0.01, np.pi - 0.01, rings + 1)
     sphere = _revolved(np.sin(angles), np.cos(angles), 2 * rings)
     sphere[[0, -1]] *= (0, 1, 0)
@@ -82,14 +82,14 @@ def ball(roundness: float = 1.0, rings: int = 10) -> Mesh:
 
 @cache
 def ring(thickness: float) -> Mesh:
-    """A torus around the y axis."""
+    """Return a torus around the y axis."""
     angles = np.linspace(0, 2 * np.pi, 7)
     radii = (1 - thickness + thickness * np.cos(angles)) / 2
     return _smooth(_revolved(radii, np.sin(angles) / 2, 24))
 
 
 def vase(rng: Generator) -> Mesh:
-    """A bottle, cup, bowl or lampshade, open at the top."""
+    """Return a bottle, cup, bowl or lampshade, open at the top."""
     radii = np.interp(np.linspace(0, 4, 11), np.arange(5), rng.uniform(0.1, 0.5, 5))
     radii = np.convolve(np.pad(radii, 1, "edge"), [0.25, 0.5, 0.25], "valid")
     return _smooth(_revolved(radii, np.linspace(-0.5, 0.5, 11), 18))
@@ -101,7 +101,7 @@ def _waves(rng: Generator, points: Array, frequency: float) -> Array:
 
 
 def lump(rng: Generator) -> Mesh:
-    """A rock, a bag or a soft toy."""
+    """Return an irregular blob, like a rock or a bag."""
     angles = np.linspace(0, np.pi, 13)
     sphere = _revolved(np.sin(angles), np.cos(angles), 22)
     grid = sphere * (0.45 + rng.uniform(0.1, 0.4) * _waves(rng, sphere, 2.2))[..., None]
@@ -109,7 +109,7 @@ def lump(rng: Generator) -> Mesh:
 
 
 def sheet(rng: Generator, *, pleated: bool = False) -> Mesh:
-    """Cloth or rough ground in the x-z plane. Pleats run along z."""
+    """Return cloth or rough ground in the x-z plane. Pleats run along z."""
     columns, rows = (60, 5) if pleated else (26, 26)
     x, z = np.meshgrid(np.linspace(-0.5, 0.5, columns), np.linspace(-0.5, 0.5, rows))
     grid = np.stack([x, 0 * x, z], 2)
@@ -119,7 +119,7 @@ def sheet(rng: Generator, *, pleated: bool = False) -> Mesh:
 
 
 def leaves(rng: Generator, count: int, length: float, width_share: float) -> Mesh:
-    """Diamonds in clumps, the inner ones darker."""
+    """Return clumps of diamond-shaped leaves, the inner ones darker."""
     clumps = unit(rng.normal(size=(count // 40 + 3, 3))) * 0.36
     clumps *= rng.uniform(0.3, 1, (len(clumps), 1))
     centres = rng.choice(clumps, count) + rng.normal(0, 0.075, (count, 3))

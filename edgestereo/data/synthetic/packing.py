@@ -1,4 +1,4 @@
-"""A rendered pair as bytes, uncompressed so that a crop of it is quick to read."""
+"""The stored form of a rendered pair. It is uncompressed, so that a crop is quick to read."""
 
 import struct
 from typing import NamedTuple
@@ -10,8 +10,7 @@ from edgestereo.data.synthetic.flat.rendering import View
 from edgestereo.formats.arrays import Array, Size, size_of
 
 _HEADER = struct.Struct("<IId")  # width, height, and the disparity of one step
-# Codes past the knee are coarser and reach beyond white, so that a dimmer exposure of a burnt-out
-# sky is still burnt out.
+# Codes past the knee reach beyond white, so an overexposed sky stays so at a lower exposure.
 _KNEE_CODES, _KNEE_LEVELS = (0, 215, 240, 255), (0, 215, 265, 430)
 _LEVELS = np.interp(np.arange(256), _KNEE_CODES, _KNEE_LEVELS).astype(np.float32)
 

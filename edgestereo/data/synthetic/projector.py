@@ -1,4 +1,4 @@
-"""The dots that an active stereo camera projects from between its two lenses."""
+"""The dot pattern of an active stereo camera, projected from between its two lenses."""
 
 import cv2
 import numpy as np
@@ -6,12 +6,13 @@ from numpy.random import Generator
 
 from edgestereo.data.synthetic.cropping import pixel_grid
 from edgestereo.data.synthetic.flat.rendering import View
-from edgestereo.data.synthetic.textures import lit, log_uniform
+from edgestereo.data.synthetic.random_values import log_uniform
+from edgestereo.data.synthetic.textures import apply_gain
 from edgestereo.formats.arrays import size_of
 
 
-def with_dots(rng: Generator, left: View, right: View) -> tuple[View, View]:
-    """The dots fade with distance, and so miss the sky. The projector casts no shadows."""
+def add_projector_dots(rng: Generator, left: View, right: View) -> tuple[View, View]:
+    """Return the views lit by dots, which fade with distance and cast no shadows."""
     width, height = size_of(left.colours)
     nearest_px = float(max(left.disparity_px.max(), right.disparity_px.max()))
     margin_px = int(nearest_px) + 1
@@ -29,6 +30,6 @@ def with_dots(rng: Generator, left: View, right: View) -> tuple[View, View]:
         column = x + margin_px + towards * view.disparity_px
         strength = np.minimum(view.disparity_px / full_px, 1.3) ** 2
         gain = ambient + cv2.remap(dots, column, y, cv2.INTER_LINEAR) * strength
-        return view._replace(colours=lit(view.colours, gain))
+        return view._replace(colours=apply_gain(view.colours, gain))
 
     return dotted(left, -place), dotted(right, 1 - place)

@@ -1,4 +1,4 @@
-"""The light that leaves a surface towards the camera. Vectors and colours are (3, N) float32."""
+"""Shading ray hits: textures, lights and reflections. Vectors and colours are (3, N) float32."""
 
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from edgestereo.formats.arrays import Array
 
 _GRAIN_FINENESS = 2.7
 _MAX_ANISOTROPY = 5
-# Reflections are drawn without shadows, in this share of the key and of the ambient light.
+# Reflections have no shadows. They get these fractions of the key and of the ambient light.
 _REFLECTED_VISIBILITY = np.array([[0.5], [0.8]], np.float32)
 
 
@@ -29,11 +29,11 @@ def column(vector: Array) -> Array:
 
 
 class Surface(NamedTuple):
-    """Where rays hit. A miss has the values of some triangle, and must be masked."""
+    """The points that rays hit. A miss has arbitrary values, and must be masked."""
 
     point_m: Array
     face: Array  # the unit normal, on the ray's side
-    lifted_m: Array  # a point just off the surface, where further rays start
+    offset_point_m: Array  # a point just off the surface, where secondary rays start
 
 
 def surface_at(tracer: Tracer, origins: Array, rays: Array, hits: Hits) -> Surface:
@@ -45,17 +45,17 @@ def surface_at(tracer: Tracer, origins: Array, rays: Array, hits: Hits) -> Surfa
 
 class Shader:
     def __init__(self, world: World, tracer: Tracer, depths_m: Array) -> None:
-        """`depths_m` says how far off each material is seen, which sets its texture's size."""
+        """`depths_m` is each material's typical depth, which sets the scale of its texture."""
         self._tracer, self._lights, self._camera = tracer, world.lights, world.camera
         columns: list[Any] = [np.array(each) for each in zip(*world.palette.materials, strict=True)]
-        stated = Material(*columns)
-        numbers, slots = np.unique([stated.pattern, stated.grain], return_inverse=True)
+        materials = Material(*columns)
+        numbers, slots = np.unique([materials.pattern, materials.grain], return_inverse=True)
         self._atlas = Atlas(numbers.tolist())
-        texels_per_m = world.camera.focal_px / (stated.texel_px * depths_m)
+        texels_per_m = world.camera.focal_px / (materials.texel_px * depths_m)
         self._table = np.vstack([
-            np.transpose(stated.colour), slots.reshape(2, -1), stated.contrast,
-            stated.grain_contrast, texels_per_m / stated.stretch, texels_per_m, stated.chroma,
-            stated.gloss, stated.shininess, stated.mirror,
+            np.transpose(materials.colour), slots.reshape(2, -1), materials.contrast,
+            materials.grain_contrast, texels_per_m / materials.stretch, texels_per_m,
+            materials.chroma, materials.gloss, materials.shininess, materials.mirror,
         ]).astype(np.float32)  # fmt: skip
         # The key light has its stated strength at a typical point of the scene.
         typical_m = world.camera.position_m + world.camera.axes[:, 2] * np.median(depths_m)
@@ -64,7 +64,7 @@ class Shader:
     def shade(
         self, origins: Array, rays: Array, hits: Hits, visibility: Array, *, mirrors: bool = True
     ) -> Array:
-        """Linear RGB. `visibility` is (2, N): the shares of the key and the ambient light."""
+        """Return linear RGB. `visibility` (2, N) is the unblocked key and ambient light."""
         triangles, lights = self._tracer.triangles, self._lights
         surface = surface_at(self._tracer, origins, rays, hits)
         material = self._table.take(triangles.material.take(hits.triangle), 1)
@@ -79,9 +79,8 @@ class Shader:
         to_key = column(lights.key_position_m) - surface.point_m
         falloff = 2 * self._key_reach_m2 / (self._key_reach_m2 + dot(to_key, to_key))
         to_key = normalised(to_key)
-        key = column(lights.key_colour) * (
-            visibility[0] * falloff * np.maximum(dot(normal, to_key), 0)
-        )
+        lambert = np.maximum(dot(normal, to_key), 0)
+        key = column(lights.key_colour) * (visibility[0] * falloff * lambert)
         from_above = 0.75 + 0.25 * normal[1] + 0.12 * normal[0]
         ambient = column(lights.ambient) * (from_above * (0.14 + 0.86 * visibility[1]))
         highlight = gloss * np.exp(np.maximum(shininess * (dot(reflected, to_key) - 1), -20))
@@ -90,12 +89,12 @@ class Shader:
 
         hit = hits.triangle >= 0
         if mirrors and len(shiny := np.flatnonzero(hit & (mirror > 0))):
-            starts, onward = surface.lifted_m.take(shiny, 1), reflected.take(shiny, 1)
-            found = self._tracer.cast(starts, onward)
-            seen = self.shade(starts, onward, found, _REFLECTED_VISIBILITY, mirrors=False)
+            starts, directions = surface.offset_point_m.take(shiny, 1), reflected.take(shiny, 1)
+            found = self._tracer.cast(starts, directions)
+            reflection = self.shade(starts, directions, found, _REFLECTED_VISIBILITY, mirrors=False)
             # Schlick's approximation, weakened for surfaces that are not perfectly smooth.
-            share = mirror[shiny] * (1 + 6 * (1 - facing[shiny].clip(0, 1)) ** 4)
-            colours[:, shiny] += (seen - colours[:, shiny]) * share
+            reflectance = mirror[shiny] * (1 + 6 * (1 - facing[shiny].clip(0, 1)) ** 4)
+            colours[:, shiny] += (reflection - colours[:, shiny]) * reflectance
         if hit.all():
             return np.asarray(colours)
         height = np.sqrt(np.abs(view[1]))
@@ -107,7 +106,7 @@ class Shader:
         pattern, grain, contrast, grain_contrast = material[3:7]
         tangents = triangles.tangents.take(hits.triangle, 2).swapaxes(0, 1) * material[7:9]
         offset = (triangles.part.take(hits.triangle) * 37 % 512).astype(np.float32)
-        place = dot(tangents, surface.point_m) + offset
+        position = dot(tangents, surface.point_m) + offset
         # How far the texture moves with a step of one pixel across, and one up.
         from_camera = surface.point_m - column(camera.position_m)
         pixel_m = np.sqrt(dot(from_camera, from_camera) / dot(rays, rays)) / camera.focal_px
@@ -119,10 +118,8 @@ class Shader:
         lengths = [np.sqrt(each[0] ** 2 + each[1] ** 2) for each in (across, up)]
         major, longest = np.where(lengths[0] > lengths[1], across, up), np.maximum(*lengths)
         width = np.maximum(np.minimum(*lengths), longest / _MAX_ANISOTROPY)
-        coarse = self._atlas.look_up(pattern, place, major, width)
-        fine = self._atlas.look_up(
-            grain, *(each * _GRAIN_FINENESS for each in (place, major, width))
-        )
+        coarse = self._atlas.look_up(pattern, position, major, width)
+        fine = self._atlas.look_up(grain, *(x * _GRAIN_FINENESS for x in (position, major, width)))
         texture = contrast * coarse + grain_contrast * fine
         texture = texture[1] + (texture - texture[1]) * material[9]
         colour = material[:3] * triangles.tone.take(hits.triangle)

@@ -1,4 +1,4 @@
-"""Rendered scenes in the user's cache folder. A scene that is missing is rendered again."""
+"""The cache of rendered scenes. A missing or damaged scene is rendered again."""
 
 import ast
 import hashlib
@@ -15,19 +15,27 @@ from edgestereo.formats.arrays import Size
 from edgestereo.formats.cache import CacheEntry
 
 MAX_BYTES = 12 * 10**9
-# All that a stored scene depends on.
+# The code that a stored scene depends on. Changing it changes the scenes' cache keys.
 RENDERING_MODULES = (
-    "atlas", "furniture", "layouts", "materials", "meshes", "packing", "renderer",
-    "shading", "shadows", "street_objects", "textures", "tracer", "world",
+    "atlas", "flat/rendering", "furniture", "layouts", "materials", "meshes", "packing",
+    "random_values", "renderer", "shading", "shadows", "street_objects", "textures", "tracer",
+    "world",
 )  # fmt: skip
+
+
+def _code_only(source: bytes) -> str:
+    """Return a module's syntax tree as text, without comments, docstrings or layout."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            node.body = node.body[ast.get_docstring(node) is not None :]
+    return ast.dump(tree)
 
 
 @cache
 def _code_hash() -> str:
-    """Of the syntax trees, so that a new comment or line break keeps the store."""
     sources = ((Path(__file__).parent / f"{name}.py").read_bytes() for name in RENDERING_MODULES)
-    trees = "".join(ast.dump(ast.parse(source)) for source in sources)
-    return hashlib.sha256(trees.encode()).hexdigest()
+    return hashlib.sha256("".join(map(_code_only, sources)).encode()).hexdigest()
 
 
 class _SceneEntry(CacheEntry):
@@ -38,18 +46,17 @@ class _SceneEntry(CacheEntry):
 
 
 class SceneStore:
-    """The scenes of one seed. All seeds share a folder, whose least recently used files go first.
+    """The scenes of one seed. All seeds share a folder, with least-recently-used eviction.
 
-    Processes take no lock, so that none waits for a slower one. Two that miss the same scene both
-    render it, and write the same file.
+    There is no lock, so that no process waits for a slower one. Two that miss the same scene both
+    render it, and write identical files.
     """
 
     def __init__(self, seed: int, size: Size = FRAME, max_bytes: int = MAX_BYTES) -> None:
         self._seed, self._size, self._max_bytes = seed, size, max_bytes
-        self._code_hash = _code_hash()
 
     def __getitem__(self, number: int) -> tuple[PackedView, PackedView]:
-        entry = _SceneEntry("scenes", self._code_hash, self._seed, number, *self._size)
+        entry = _SceneEntry("scenes", _code_hash(), self._seed, number, *self._size)
         if (content := entry.read()) is None:
             content = pack(*render_scene(self._seed, number, self._size))
             entry.write(content)

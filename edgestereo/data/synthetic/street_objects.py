@@ -1,4 +1,4 @@
-"""Outdoor objects. Each stands on y = 0 around the origin of its frame, at its real size."""
+"""Builders of outdoor objects. Each adds its object at real size, on y = 0 of a frame."""
 
 from itertools import pairwise, product
 
@@ -6,13 +6,13 @@ import numpy as np
 
 from edgestereo.data.synthetic import meshes
 from edgestereo.data.synthetic.furniture import SIDES
-from edgestereo.data.synthetic.textures import log_uniform
-from edgestereo.data.synthetic.world import Frame, Vector, one_of, rotation
+from edgestereo.data.synthetic.random_values import log_uniform, one_of
+from edgestereo.data.synthetic.world import Frame, Vector, rotation
 from edgestereo.formats.arrays import Array
 
 
 def vehicle(frame: Frame) -> None:
-    """A car, van or lorry that points along z."""
+    """Add a car, van or lorry that points along z."""
     rng, palette = frame.rng, frame.palette
     paint, glass, dark = palette.new("paint"), palette.new("glass"), palette.new("dark")
     lamps, plate, hubs = palette.new("plain"), palette.new("print"), palette.new("metal")
@@ -43,7 +43,7 @@ def vehicle(frame: Frame) -> None:
 
 
 def bush(frame: Frame, leaf_count: int = 900) -> None:
-    """About a metre across."""
+    """Add a bush about a metre across."""
     rng, green = frame.rng, frame.palette.new("leaf")
     size = rng.uniform(0.9, 1.4, 3)
     if rng.random() < 0.7:
@@ -72,7 +72,7 @@ def tree(frame: Frame, leaf_count: int = 1300) -> None:
 
 
 def post(frame: Frame) -> None:
-    """A bollard, sign or street lamp."""
+    """Add a bollard, sign or street lamp."""
     rng, metal = frame.rng, frame.palette.new("metal", "plain")
     height = one_of(rng, (1, 2.6, 3.2, 6)) * rng.uniform(0.8, 1.2)
     frame.rod(metal, (0, 0, 0), (0, height, 0), log_uniform(rng, 0.05, 0.16))
@@ -82,26 +82,23 @@ def post(frame: Frame) -> None:
         frame.add(meshes.ball(0.6, 4), metal, tip, (0.7, 0.18, 0.3))
     elif height > 2:
         mesh = one_of(rng, (meshes.box(), meshes.cylinder(), meshes.cylinder(3)))
-        face, size = (
-            frame.palette.new("print", "plain"),
-            rng.uniform((0.5, 0.02, 0.5), (1, 0.04, 0.9)),
-        )
+        face = frame.palette.new("print", "plain")
+        size = rng.uniform((0.5, 0.02, 0.5), (1, 0.04, 0.9))
         frame.add(mesh, face, (0, height - 0.2, -0.1), size, rotation(0, np.pi / 2))
 
 
 def cable(frame: Frame, start: Vector, end: Vector, thickness: float) -> None:
     along = np.linspace(0, 1, 11)
     points = np.linspace(start, end, 11)
-    points[:, 1] -= (
-        along * (1 - along) * np.linalg.norm(points[-1] - points[0]) * frame.rng.uniform(0, 0.5)
-    )
+    length = np.linalg.norm(points[-1] - points[0])
+    points[:, 1] -= along * (1 - along) * length * frame.rng.uniform(0, 0.5)
     material = frame.palette.new("dark", "dark", "plain")
     for first, second in pairwise(points):
         frame.rod(material, first, second, thickness)
 
 
 def fence(frame: Frame, length: float = 5) -> None:
-    """Pickets, railings, a crash barrier or a wall, along z."""
+    """Add pickets, railings, a crash barrier or a wall, along z."""
     rng, material = frame.rng, frame.palette.new("metal", "wood", "plain", "dark")
     height, style = rng.uniform(0.7, 1.9), rng.random()
     if style < 0.2:
@@ -117,7 +114,7 @@ def fence(frame: Frame, length: float = 5) -> None:
 
 
 def building(frame: Frame, length: float = 10) -> None:
-    """A block that is 8 m deep and `length` along z, with windows on its walls."""
+    """Add a block with windows, 8 m along x and `length` along z."""
     rng, palette = frame.rng, frame.palette
     wall, trim = palette.new("tiles", "rough", "blank", "tiles"), palette.new("blank", "plain")
     glass, floors = palette.new("glass"), one_of(rng, (1, 1, 2, 2, 3, 5))
@@ -131,9 +128,8 @@ def building(frame: Frame, length: float = 10) -> None:
     # Each box passes through the block, and so shows on two walls.
     for turn, span, through in ((0.0, 8, length), (np.pi / 2, length, 8)):
         walls, count = frame.at((0, 0, 0), rotation(turn)), int(span / pitch)
-        for x, y in product(
-            (np.arange(count) - (count - 1) / 2) * pitch, 1.9 + 3 * np.arange(min(floors, 3))
-        ):
+        columns = (np.arange(count) - (count - 1) / 2) * pitch
+        for x, y in product(columns, 1.9 + 3 * np.arange(min(floors, 3))):
             walls.box(glass, (x, y, 0), (*window, through + 0.04))
             walls.box(trim, (x, y, 0), (0.08, window[1], through + 0.1))
             walls.box(trim, (x, y - window[1] / 2, 0), (window[0] + 0.3, 0.12, through + sill))

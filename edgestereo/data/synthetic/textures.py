@@ -7,24 +7,21 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from edgestereo.data.synthetic.random_values import log_uniform, one_of
 from edgestereo.formats.arrays import Array, FloatMap, Size
 
 _GRAINED_CHANCE = 0.12
 _SIDE_PX = 256
 _BANK_SIZE = 400
-# Each is CC0 or in the public domain. The Motorcycle pair is a test, and must never be here.
+# Each is CC0 or in the public domain. The Motorcycle pair is test data: never add it.
 PHOTOGRAPHS = (
     "astronaut", "brick", "camera", "chelsea", "coffee", "coins", "grass", "gravel", "rocket",
     "text", "immunohistochemistry",
 )  # fmt: skip
 
 
-def log_uniform(rng: Generator, low: float, high: float) -> float:
-    return float(low * (high / low) ** rng.random())
-
-
 def smooth_noise(rng: Generator, size: Size, cell_px: float, channels: int = 1) -> Array:
-    """Normal values on a grid of `cell_px`, enlarged to (H, W) or (H, W, channels)."""
+    """Return Gaussian noise on a grid of `cell_px`, enlarged to (H, W) or (H, W, channels)."""
     grid = (int(size.height / cell_px) + 2, int(size.width / cell_px) + 2, channels)
     return cv2.resize(rng.standard_normal(grid, np.float32), size, interpolation=cv2.INTER_CUBIC)
 
@@ -64,7 +61,7 @@ def _clutter(rng: Generator) -> Array:
 
 
 def _grid(rng: Generator) -> Array:
-    """Tiles, windows and stripes: what repeats can match in more than one place."""
+    """Draw tiles, windows or stripes, whose repetition makes matches ambiguous."""
     rows, columns = (int(log_uniform(rng, 1, 36)) for _ in range(2))
     tiles = rng.normal(_colour(rng, 0.5), log_uniform(rng, 1, 40), (rows, columns + 1, 3))
     tiles = 0.3 * tiles + 0.7 * tiles.mean(2, keepdims=True)
@@ -89,7 +86,7 @@ def _photograph(name: str) -> Array:
 
 
 def _photograph_crop(rng: Generator) -> Array:
-    photograph = _photograph(PHOTOGRAPHS[rng.integers(len(PHOTOGRAPHS))])
+    photograph = _photograph(one_of(rng, PHOTOGRAPHS))
     height, width = photograph.shape[:2]
     side = int(min(height, width) * rng.uniform(0.5, 1))
     top, left = rng.integers(height - side + 1), rng.integers(width - side + 1)
@@ -98,7 +95,7 @@ def _photograph_crop(rng: Generator) -> Array:
 
 
 def make_texture(seed: int, index: int, photographs: bool) -> Array:
-    """(256, 256, 3) float32 with a mean of 0 and a deviation of 1."""
+    """Return a (256, 256, 3) float32 texture with a mean of 0 and a standard deviation of 1."""
     makers: list[Callable[[Generator], Array]] = [*[_fractal] * 3, *[_clutter] * 3, _grid]
     makers += [_photograph_crop] * 3 if photographs else []
     texture = makers[index % len(makers)](np.random.default_rng([seed, index])).astype(np.float32)
@@ -109,53 +106,46 @@ def make_texture(seed: int, index: int, photographs: bool) -> Array:
 _bank_texture = lru_cache(maxsize=2 * _BANK_SIZE)(make_texture)
 
 
-class Painter:
-    """Paints surfaces from a seeded bank. Colours are float32 RGB, nominally 0 to 255."""
+class TextureSampler:
+    """Colours surfaces from a seeded bank of textures, as float32 RGB, nominally 0 to 255."""
 
     def __init__(self, seed: int, *, photographs: bool) -> None:
         self._seed, self._photographs = seed, photographs
 
     def pattern(self, rng: Generator, size: Size, warp: Array | None = None) -> Array:
-        """A turned and scaled piece of a texture. `warp` is a homography from the patch."""
+        """Return a rotated, scaled piece of a texture. `warp` is a homography from the patch."""
         texture = _bank_texture(self._seed, int(rng.integers(_BANK_SIZE)), self._photographs)
         angle = rng.uniform(0, np.pi) if rng.random() < 0.5 else rng.normal(0, 0.03)
         step = log_uniform(rng, 0.45, 1.7)
         across, down = step * log_uniform(rng, 0.6, 1.5), step * log_uniform(rng, 0.6, 1.5)
         if rng.random() < _GRAINED_CHANCE:
-            # Planks and cladding: along a line, a row's offset looks like disparity.
+            # Planks and cladding: on slanted lines, a vertical offset looks like disparity.
             across *= log_uniform(rng, 0.02, 0.3)
             angle += rng.normal(0, 0.3)
         cos, sin = np.cos(angle), np.sin(angle)
         x, y = rng.uniform(0, _SIDE_PX, 2)
-        matrix = np.array(
-            [[across * cos, -across * sin, x], [down * sin, down * cos, y], [0, 0, 1]]
-        )
-        return cv2.warpPerspective(
-            texture,
-            matrix if warp is None else matrix @ warp,
-            size,
-            flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-            borderMode=cv2.BORDER_REFLECT,
-        )
+        rows = [across * cos, -across * sin, x], [down * sin, down * cos, y], [0, 0, 1]
+        matrix = np.array(rows) if warp is None else np.array(rows) @ warp
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpPerspective(texture, matrix, size, None, flags, cv2.BORDER_REFLECT)
 
     def paint(
         self, rng: Generator, size: Size, warp: Array | None = None, *, plain: bool = False
     ) -> Array:
-        """A `plain` surface is of one material, with a faint texture."""
+        """Return a lit, coloured surface. A `plain` one has only a faint texture."""
         level = rng.uniform(8, 40) if rng.random() < 0.12 else rng.uniform(40, 235)
         base = level * np.exp(rng.normal(0, log_uniform(rng, 0.03, 0.45), 3))
         contrasts = (0.02, 0.12) if plain else (0.08, 0.6)
         contrast = log_uniform(rng, *((0.003, 0.03) if rng.random() < 0.18 else contrasts))
-        colours = cv2.transform(
-            self.pattern(rng, size, warp), np.column_stack([np.diag(base * contrast), base])
-        )
+        recolour = np.column_stack([np.diag(base * contrast), base])
+        colours = cv2.transform(self.pattern(rng, size, warp), recolour)
         light = np.exp(smooth_noise(rng, size, 90) * np.float32(log_uniform(rng, 0.02, 0.25)))
         if rng.random() < 0.25:
             light *= _shadow(rng, size)
-        return lit(np.abs(colours), light)
+        return apply_gain(np.abs(colours), light)
 
 
-def lit(colours: Array, gain: FloatMap) -> Array:
+def apply_gain(colours: Array, gain: FloatMap) -> Array:
     return cv2.multiply(colours, cv2.merge([gain] * 3))
 
 

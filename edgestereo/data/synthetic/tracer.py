@@ -11,12 +11,12 @@ from edgestereo.data.synthetic.world import Part
 from edgestereo.errors import needs_extra
 from edgestereo.formats.arrays import Array, Mask
 
-# Parts grow by up to this. Of two faces in one plane, each view could otherwise see another.
-_SLACK_M = 4e-4
+# Parts grow by up to this, so that coplanar faces do not z-fight differently in the two views.
+_SIZE_JITTER_M = 4e-4
 
 
 class Triangles(NamedTuple):
-    """The last axis counts triangles."""
+    """A scene's triangles, along the last axis of each array."""
 
     corners: Array  # (3 corners, 3, T)
     normals: Array  # (3 corners, 3, T)
@@ -30,15 +30,15 @@ class Triangles(NamedTuple):
 class Hits(NamedTuple):
     triangle: Array  # -1 for a miss
     distance: Array  # in lengths of the ray's direction; infinite for a miss
-    weights: Array  # (2, N), of the triangle's second and third corner
+    weights: Array  # (2, N) barycentric weights of the second and third corners
 
 
-def _placed(parts: Sequence[Part], numbers: list[int]) -> Triangles:
-    """The triangles of parts that share a mesh."""
+def _instance_triangles(parts: Sequence[Part], numbers: list[int]) -> Triangles:
+    """Return the triangles, in world coordinates, of parts that share a mesh."""
     mesh, number = parts[numbers[0]].mesh, np.array(numbers)
     _, *columns = zip(*(parts[each] for each in numbers), strict=True)
     material, centre_m, axes, size_m = map(np.array, columns)
-    size_m = (size_m + _SLACK_M * (number * 0.618 % 1)[:, None])[:, None]
+    size_m = (size_m + _SIZE_JITTER_M * (number * 0.618 % 1)[:, None])[:, None]
     to_world, shape = axes.transpose(0, 2, 1), (len(numbers), -1, 3, 3)
     local_m = mesh.corners.reshape(-1, 3) * size_m
     corners = (local_m @ to_world + centre_m[:, None]).reshape(shape)
@@ -46,10 +46,8 @@ def _placed(parts: Sequence[Part], numbers: list[int]) -> Triangles:
     face = face_normals(local_m.reshape(shape))
     along = np.array([[2, 1], [0, 2], [0, 1]])[np.abs(face).argmax(2)]
     tangents = to_world[np.arange(len(numbers))[:, None, None], along]
-    columns_of_parts = np.broadcast_arrays(
-        mesh.tones, number[:, None], material[:, None], face[..., 0]
-    )
-    flat = [corners, normals, face @ to_world, tangents, *columns_of_parts[:3]]
+    per_triangle = np.broadcast_arrays(mesh.tones, number[:, None], material[:, None], face[..., 0])
+    flat = [corners, normals, face @ to_world, tangents, *per_triangle[:3]]
     return Triangles(*(each.reshape(-1, *each.shape[2:]) for each in flat))
 
 
@@ -67,7 +65,7 @@ class Tracer:
         by_mesh = defaultdict(list)
         for number, part in enumerate(parts):
             by_mesh[id(part.mesh)].append(number)
-        groups = [_placed(parts, numbers) for numbers in by_mesh.values()]
+        groups = [_instance_triangles(parts, numbers) for numbers in by_mesh.values()]
         columns = [np.concatenate(column) for column in zip(*groups, strict=True)]
         self.triangles = Triangles(*map(_triangles_last, columns))
         self._scene = EmbreeScene()
@@ -80,7 +78,7 @@ class Tracer:
         return Hits(triangle, distance, np.stack([found["u"], found["v"]]))
 
     def blocked(self, origins: Array, steps: Array) -> Mask:
-        """Whether anything lies between each origin and the end of its step."""
+        """Return whether anything lies between each origin and origin + step."""
         lengths = np.ones(steps.shape[1], np.float32)
         found = self._scene.run(*_as_rows(origins, steps), dists=lengths, query="OCCLUDED")
         return np.asarray(found >= 0)

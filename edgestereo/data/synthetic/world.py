@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
@@ -14,16 +14,11 @@ from edgestereo.data.synthetic.meshes import Mesh
 from edgestereo.formats.arrays import Array, Size
 
 Vector: TypeAlias = Sequence[float] | Array
-Option = TypeVar("Option")
-_UPRIGHT = np.eye(3)
-
-
-def one_of(rng: Generator, options: Sequence[Option]) -> Option:
-    return options[int(rng.integers(len(options)))]
+_IDENTITY = np.eye(3)
 
 
 def rotation(yaw: float = 0, pitch: float = 0, roll: float = 0) -> Array:
-    """In radians. Yaw turns +z towards +x, and pitch turns it downwards."""
+    """Return a rotation matrix. In radians, yaw turns +z towards +x, and pitch downwards."""
     (cy, sy), (cp, sp), (cr, sr) = ((math.cos(a), math.sin(a)) for a in (yaw, pitch, roll))
     tilt = np.array([[cr, -sr, 0], [cp * sr, cp * cr, -sp], [sp * sr, sp * cr, cp]])
     return np.asarray(np.array([[cy, 0, sy], [0, 1, 0], [-sy, 0, cy]]) @ tilt)
@@ -36,7 +31,7 @@ class Camera(NamedTuple):
     size: Size
 
     def rays(self, x_px: Array, y_px: Array) -> Array:
-        """(3, N) directions that advance 1 along the optical axis, so a hit's distance is depth."""
+        """Return (3, N) directions with a forward component of 1, so hit distances are depths."""
         right = (x_px - (self.size.width - 1) / 2) / self.focal_px
         up = ((self.size.height - 1) / 2 - y_px) / self.focal_px
         axes = self.axes.astype(np.float32)
@@ -47,13 +42,13 @@ class Camera(NamedTuple):
 
 
 class Lights(NamedTuple):
-    """Colours are linear RGB."""
+    """A key light, ambient light and the sky. Colours are linear RGB."""
 
     key_position_m: Array
     key_colour: Array
-    key_radius: float  # as an angle; it softens the shadows
+    key_radius: float  # angular radius, which softens the shadows
     ambient: Array
-    reach_m: float  # within which other surfaces block ambient light
+    reach_m: float  # the radius of ambient occlusion
     horizon: Array
     zenith: Array
 
@@ -68,22 +63,22 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Frame:
-    """A place to build in, with its own origin, axes and scale. All frames add to one list."""
+    """A local coordinate frame for building objects. Nested frames share one list of parts."""
 
     rng: Generator
     palette: Palette
     parts: list[Part] = field(default_factory=list)
     origin_m: Array = field(default_factory=lambda: np.zeros(3))
-    axes: Array = field(default_factory=lambda: _UPRIGHT)
+    axes: Array = field(default_factory=lambda: _IDENTITY)
     scale: float = 1.0
 
-    def at(self, place: Vector, turn: Array = _UPRIGHT, scale: float = 1.0) -> "Frame":
+    def at(self, place: Vector, turn: Array = _IDENTITY, scale: float = 1.0) -> "Frame":
         origin_m = self.origin_m + self.axes @ place * self.scale
         axes = self.axes @ turn
         return Frame(self.rng, self.palette, self.parts, origin_m, axes, self.scale * scale)
 
     def add(
-        self, mesh: Mesh, material: int, centre: Vector, size: Vector, turn: Array = _UPRIGHT
+        self, mesh: Mesh, material: int, centre: Vector, size: Vector, turn: Array = _IDENTITY
     ) -> None:
         centre_m = self.origin_m + self.axes @ centre * self.scale
         size_m = np.multiply(size, self.scale)
@@ -104,4 +99,4 @@ class World(NamedTuple):
     palette: Palette
     lights: Lights
     camera: Camera  # the left one
-    baseline_m: float | None = None  # None leaves it to the wanted range of disparity
+    baseline_m: float | None = None  # None derives it from the wanted disparity range

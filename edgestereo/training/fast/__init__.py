@@ -1,1 +1,1 @@
-"""The same training step in C++ kernels, for one CPU core in FP32."""
+"""C++ kernels that speed up a training step on one CPU core in FP32."""

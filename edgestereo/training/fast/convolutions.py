@@ -1,4 +1,4 @@
-"""Convolutions and their gradients. Every map that they give is channels-last."""
+"""Autograd functions for convolution. Their outputs are channels-last."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from edgestereo.runtime.backends.native.convolutions import WINOGRAD_POINTS_FROM_TAPS
-from edgestereo.training.fast.kernels import Map, call, new_map, padded, whole_vectors
+from edgestereo.training.fast.kernels import Map, call, new_map, pad_to_lanes, round_up_to_lanes
 
 _POINTS_FROM_TAPS = torch.tensor(WINOGRAD_POINTS_FROM_TAPS)
 _POINTS_FROM_FLIPPED_TAPS = _POINTS_FROM_TAPS.flip(1)
@@ -16,39 +16,41 @@ _MIN_WINOGRAD_PIXELS = 256
 
 
 def _first_channels(maps: Map, count: int) -> Tensor:
-    # Not a view, which autograd would not let a ReLU overwrite.
+    # A copy, because autograd would not let an in-place ReLU overwrite a view.
     return maps.tensor if maps.tensor.shape[1] == count else maps.tensor[:, :count].clone()
 
 
 def _winograd(maps: Map, taps: Tensor, bias: Tensor | None, transform: Tensor) -> Tensor:
-    """`taps` is (3, 3, input, output)."""
+    """Convolve with (3, 3, input, output) `taps` by Winograd's F(4x4, 3x3)."""
     width = taps.shape[3]
-    output = new_map(maps.tensor, whole_vectors(width))
-    call("winograd_forward", maps, transform @ padded(taps, 2, 3).reshape(9, -1), bias, output)
+    output = new_map(maps.tensor, round_up_to_lanes(width))
+    points = transform @ pad_to_lanes(taps, 2, 3).reshape(9, -1)
+    call("winograd_forward", maps, points, bias, output)
     return _first_channels(output, width)
 
 
 class Winograd(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        maps = Map(padded(x, 1))
+        maps = Map(pad_to_lanes(x, 1))
         ctx.save_for_backward(maps.tensor, weight)
-        bias = None if bias is None else padded(bias, 0)
+        bias = None if bias is None else pad_to_lanes(bias, 0)
         return _winograd(maps, weight.permute(2, 3, 1, 0), bias, _POINTS_FROM_TAPS)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
-        gradient, to_x = Map(padded(gradients[0], 1)), None
+        gradient, grad_x = Map(pad_to_lanes(gradients[0], 1)), None
         if ctx.needs_input_grad[0]:
-            to_x = _winograd(gradient, weight.permute(2, 3, 0, 1), None, _POINTS_FROM_FLIPPED_TAPS)
+            taps = weight.permute(2, 3, 0, 1)
+            grad_x = _winograd(gradient, taps, None, _POINTS_FROM_FLIPPED_TAPS)
         width, width_in = weight.shape[:2]
-        to_bias = x.new_zeros(whole_vectors(width))
-        to_points = x.new_zeros(36, x.shape[1] * len(to_bias))
-        call("winograd_weight_gradient", Map(x), gradient, to_points, to_bias)
-        to_taps = (_POINTS_FROM_TAPS.T @ to_points).view(3, 3, -1, len(to_bias))
-        to_weight = to_taps.permute(3, 2, 0, 1)[:width, :width_in]
-        return to_x, to_weight, to_bias[:width] if ctx.needs_input_grad[2] else None
+        grad_bias = x.new_zeros(round_up_to_lanes(width))
+        grad_points = x.new_zeros(36, x.shape[1] * len(grad_bias))
+        call("winograd_weight_gradient", Map(x), gradient, grad_points, grad_bias)
+        grad_taps = (_POINTS_FROM_TAPS.T @ grad_points).view(3, 3, -1, len(grad_bias))
+        grad_weight = grad_taps.permute(3, 2, 0, 1)[:width, :width_in]
+        return grad_x, grad_weight, grad_bias[:width] if ctx.needs_input_grad[2] else None
 
 
 class Direct(Function):
@@ -61,9 +63,9 @@ class Direct(Function):
         maps = Map(x, dense=kernel > 1)
         ctx.save_for_backward(maps.tensor, weight)
         rows, columns = ((side + 2 * padding - kernel) // stride + 1 for side in x.shape[2:])
-        output = new_map(x, whole_vectors(width), (rows, columns))
-        taps = padded(weight.permute(2, 3, 1, 0), 3)
-        bias = None if bias is None else padded(bias, 0)
+        output = new_map(x, round_up_to_lanes(width), (rows, columns))
+        taps = pad_to_lanes(weight.permute(2, 3, 1, 0), 3)
+        bias = None if bias is None else pad_to_lanes(bias, 0)
         call("direct_forward", maps, taps, bias, output, *ctx.geometry)
         return _first_channels(output, width)
 
@@ -71,27 +73,27 @@ class Direct(Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         width, width_in, _, kernel = weight.shape
-        gradient = Map(padded(gradients[0], 1))
-        to_x = to_weight = to_bias = None
+        gradient = Map(pad_to_lanes(gradients[0], 1))
+        grad_x = grad_weight = grad_bias = None
         if ctx.needs_input_grad[0]:
-            transposed = padded(weight.permute(0, 2, 3, 1).flatten(1), 0, 1)
+            transposed = pad_to_lanes(weight.permute(0, 2, 3, 1).flatten(1), 0, 1)
             if ctx.geometry == (1, 1, 0):
-                result = new_map(x, whole_vectors(width_in))
+                result = new_map(x, round_up_to_lanes(width_in))
                 call("direct_forward", gradient, transposed, None, result, *ctx.geometry)
             else:
                 (result := new_map(x, width_in)).tensor.zero_()
                 call("direct_input_gradient", result, transposed, gradient, *ctx.geometry)
-            to_x = result.tensor[:, :width_in]
+            grad_x = result.tensor[:, :width_in]
         if any(ctx.needs_input_grad[1:]):
-            sums = x.new_zeros(whole_vectors(width))
-            to_taps = x.new_zeros(kernel, kernel, width_in, len(sums))
-            call("direct_weight_gradient", Map(x), gradient, to_taps, sums, *ctx.geometry)
-            to_weight = to_taps.permute(3, 2, 0, 1)[:width]
-            to_bias = sums[:width] if ctx.needs_input_grad[2] else None
-        return to_x, to_weight, to_bias, None, None
+            sums = x.new_zeros(round_up_to_lanes(width))
+            grad_taps = x.new_zeros(kernel, kernel, width_in, len(sums))
+            call("direct_weight_gradient", Map(x), gradient, grad_taps, sums, *ctx.geometry)
+            grad_weight = grad_taps.permute(3, 2, 0, 1)[:width]
+            grad_bias = sums[:width] if ctx.needs_input_grad[2] else None
+        return grad_x, grad_weight, grad_bias, None, None
 
 
-def _both_axes(value: object) -> int | None:
+def _square(value: object) -> int | None:
     if isinstance(value, tuple | list) and len(set(value)) == 1:
         value = value[0]
     return value if isinstance(value, int) else None
@@ -106,11 +108,11 @@ def conv2d(
     dilation: object = 1,
     groups: int = 1,
 ) -> Any:
-    """`F.conv2d`, or NotImplemented."""
-    kernel, step, margin = _both_axes(weight.shape[2:]), _both_axes(stride), _both_axes(padding)
+    """Compute `F.conv2d`, or return NotImplemented for arguments that no kernel supports."""
+    kernel, step, margin = _square(weight.shape[2:]), _square(stride), _square(padding)
     if kernel is None or step is None or margin is None or margin >= kernel:
         return NotImplemented
-    if groups != 1 or _both_axes(dilation) != 1 or x.ndim != 4 or x.shape[1] != weight.shape[1]:
+    if groups != 1 or _square(dilation) != 1 or x.ndim != 4 or x.shape[1] != weight.shape[1]:
         return NotImplemented
     if (kernel, step, margin) == (3, 1, 1) and x.numel() >= _MIN_WINOGRAD_PIXELS * x.shape[1]:
         return Winograd.apply(x, weight, bias)  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""Calling the kernels of csrc/training*.cpp on PyTorch's tensors."""
+"""Calling the kernels of csrc/training*.cpp on PyTorch tensors."""
 
 import ctypes
 import logging
@@ -24,13 +24,13 @@ def _has_kernels() -> bool:
     return True
 
 
-def kernels_suit(device: torch.device) -> bool:
-    """They use one thread, so a process with more keeps PyTorch's own."""
+def kernels_available(device: torch.device) -> bool:
+    """Return whether to use the kernels. They use one thread, so PyTorch's win with more."""
     return device.type == "cpu" and torch.get_num_threads() == 1 and _has_kernels()
 
 
 class Map:
-    """A (B, C, H, W) tensor as the kernels' `Map`. It is copied only if its layout needs that."""
+    """A (B, C, H, W) tensor as the kernels' `Map` struct, copied only if not channels-last."""
 
     def __init__(self, tensor: Tensor, *, dense: bool = False) -> None:
         batch, channels, height, width = tensor.shape
@@ -38,8 +38,8 @@ class Map:
         if step < channels or tensor.stride() != (height * width * step, 1, width * step, step):
             tensor, step = tensor.contiguous(memory_format=torch.channels_last), channels
         self.tensor = tensor
-        words = tensor.data_ptr(), batch, height, width, channels, step
-        self._as_parameter_ = (ctypes.c_int64 * len(words))(*words)
+        fields = tensor.data_ptr(), batch, height, width, channels, step
+        self._as_parameter_ = (ctypes.c_int64 * len(fields))(*fields)
 
 
 def new_map(like: Tensor, channels: int, size_hw: tuple[int, int] | None = None) -> Map:
@@ -47,12 +47,12 @@ def new_map(like: Tensor, channels: int, size_hw: tuple[int, int] | None = None)
     return Map(torch.empty(shape, dtype=torch.float32, memory_format=torch.channels_last))
 
 
-def whole_vectors(count: int) -> int:
+def round_up_to_lanes(count: int) -> int:
     return count + -count % load_library().lanes
 
 
-def padded(tensor: Tensor, *axes: int) -> Tensor:
-    """With zeros that fill the last vector along each of these axes."""
+def pad_to_lanes(tensor: Tensor, *axes: int) -> Tensor:
+    """Zero-pad these axes to a multiple of the SIMD width."""
     extra = [0] * (2 * tensor.ndim)
     for axis in axes:
         extra[-2 * axis - 1] = -tensor.shape[axis] % load_library().lanes
@@ -60,12 +60,12 @@ def padded(tensor: Tensor, *axes: int) -> Tensor:
 
 
 def call(name: str, *arguments: Map | Tensor | int | float | None) -> None:
-    """Tensors go as pointers to their contiguous form, so outputs must be contiguous already."""
-    held = [each.contiguous() if isinstance(each, Tensor) else each for each in arguments]
-    getattr(load_library().functions, name)(*map(_word, held))
+    """Call a kernel. Tensors are made contiguous, so an output must be contiguous already."""
+    contiguous = [each.contiguous() if isinstance(each, Tensor) else each for each in arguments]
+    getattr(load_library().functions, name)(*map(_to_ctype, contiguous))
 
 
-def _word(argument: Map | Tensor | int | float | None) -> object:
+def _to_ctype(argument: Map | Tensor | int | float | None) -> object:
     if isinstance(argument, Tensor):
         return ctypes.c_void_p(argument.data_ptr())
     if isinstance(argument, int):

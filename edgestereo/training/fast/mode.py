@@ -1,4 +1,4 @@
-"""Swapping the kernels in, so that the network keeps one definition."""
+"""Substituting the kernels at run time, so that the network has a single definition."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -10,37 +10,38 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from edgestereo.network import band, layers, sampling, upsampling
-from edgestereo.training.fast import convolutions, matching
-from edgestereo.training.fast.kernels import kernels_suit
+from edgestereo.training.fast import convolutions, stereo_ops
+from edgestereo.training.fast.kernels import kernels_available
 
 
 def _pad(maps: Tensor, pad: Sequence[int], **_: object) -> Any:
-    """PyTorch copies slowly even where there is nothing to add."""
+    """Skip a padding of zero width, for which PyTorch would make a slow copy."""
     return NotImplemented if any(pad) else maps
 
 
-_FAST_FORMS: dict[Callable[..., Any], Callable[..., Any]] = {
+_REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
     torch.conv2d: convolutions.conv2d,
     F.pad: _pad,
-    band.band_scores: matching.band_scores,
-    layers.unit_strength: matching.unit_strength,
-    sampling.read_levels: matching.read_levels,
-    upsampling.gated_mean: matching.gated_mean,
+    band.band_scores: stereo_ops.band_scores,
+    layers.normalise_channels: stereo_ops.normalise_channels,
+    sampling.sample_linear: stereo_ops.sample_linear,
+    upsampling.gated_mean: stereo_ops.gated_mean,
 }
 
 
-class FastForms(TorchFunctionMode):
+class NativeKernelMode(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if (fast := _FAST_FORMS.get(func)) and args:
+        if (fast := _REPLACEMENTS.get(func)) and args:
             tensors = [each for each in (*args, *kwargs.values()) if isinstance(each, Tensor)]
-            suits = all(each.is_cpu and each.dtype == torch.float32 for each in tensors)
-            if suits and (result := fast(*args, **kwargs)) is not NotImplemented:
+            supported = all(each.is_cpu and each.dtype == torch.float32 for each in tensors)
+            if supported and (result := fast(*args, **kwargs)) is not NotImplemented:
                 return result
         return func(*args, **kwargs)
 
 
-def fast_forms(device: torch.device, precision: str) -> AbstractContextManager[Any]:
-    return FastForms() if precision == "fp32" and kernels_suit(device) else nullcontext()
+def native_kernels(device: torch.device, precision: str) -> AbstractContextManager[Any]:
+    usable = precision == "fp32" and kernels_available(device)
+    return NativeKernelMode() if usable else nullcontext()

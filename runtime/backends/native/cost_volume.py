@@ -82,7 +82,7 @@ def mark_occlusion(program: Program, band: Tensor, weight: float) -> tuple[Tenso
 def match(
     module: Module, left: Tensor, right: Tensor, context: Tensor, spec: BandSpec, stride: int
 ) -> tuple[Tensor, dict[int, CostVolume]]:
-    """BandMatcher: the first disparity, at twice the features' stride, and a volume by stride."""
+    """BandCostVolume: the first disparity, at twice the features' stride, and the volumes."""
     program = module.program
     fine = correlate(program, left, right, spec.max_disparity_px // stride)
     raw = halve(program, fine)

@@ -1,1 +1,1 @@
-"""Procedural scenes made of flat, textured cards."""
+"""Procedural scenes made of flat, textured surfaces."""

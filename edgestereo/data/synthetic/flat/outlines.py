@@ -1,4 +1,4 @@
-"""Outlines of objects, as float32 masks of how much of each pixel they cover."""
+"""Random object silhouettes, as float32 alpha masks."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from edgestereo.data.synthetic.textures import log_uniform, smooth_noise
+from edgestereo.data.synthetic.random_values import log_uniform, one_of
+from edgestereo.data.synthetic.textures import smooth_noise
 from edgestereo.formats.arrays import Array, FloatMap, Size, size_of
 
 OutlineKind = Literal["any", "solid", "barrier", "leaves"]
@@ -16,7 +17,7 @@ _Drawing = Callable[[Generator, Array], None]
 
 
 def _fill(canvas: Array, corners: Array, colour: tuple[float] = _FULL) -> None:
-    """`corners` are (x, y) shares of the canvas, kept off its rim so that the edge can fade."""
+    """Fill a polygon given in fractions of the canvas, with a margin for anti-aliasing."""
     points = 1 + corners * (np.array(size_of(canvas)) - 3)
     cv2.fillPoly(canvas, [(points * 16).astype(np.int32)], colour, cv2.LINE_AA, shift=4)
 
@@ -64,7 +65,7 @@ def _sticks(rng: Generator, canvas: Array) -> None:
 
 
 def _railing(rng: Generator, canvas: Array) -> None:
-    """Level bars, whose only sign of depth is at their posts and their ends."""
+    """Draw horizontal bars, whose disparity shows only at their posts and ends."""
     width, height = size_of(canvas)
     bar_px, fall_px = int(log_uniform(rng, 1, 9)), int(rng.normal(0, 0.04) * width)
     rows = np.linspace(bar_px, height * rng.uniform(0.4, 0.95), rng.integers(1, 4)).astype(int)
@@ -111,7 +112,6 @@ _KINDS = {
 
 def draw_outline(rng: Generator, size: Size, kind: OutlineKind = "any") -> FloatMap:
     canvas = np.zeros((size.height, size.width), np.uint8)
-    drawings = _KINDS[kind]
-    drawings[rng.integers(len(drawings))](rng, canvas)
+    one_of(rng, _KINDS[kind])(rng, canvas)
     canvas[:, [0, -1]] = 0
     return canvas * np.float32(1 / 255)

@@ -6,7 +6,7 @@ views are resampled alike and neither is the sharper.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ _RELIEF_ROUNDS = 3
 
 
 class Plane(NamedTuple):
-    """Disparity at the corner of a patch, and its growth with each column and row."""
+    """The disparity at a patch's top left corner, and its gradient."""
 
     corner_px: float
     per_column: float = 0.0
@@ -28,7 +28,7 @@ class Plane(NamedTuple):
 
 
 class Reflection(NamedTuple):
-    """What a glossy surface mirrors. It seems to lie behind it, so it moves less."""
+    """The image in a glossy surface. It appears behind the surface, at a smaller disparity."""
 
     colours: Array
     behind_px: float
@@ -40,7 +40,7 @@ class Surface:
     row: int
     colours: Array  # (h, w, 3) float32
     plane: Plane
-    cover: FloatMap | None = None  # None for a surface that fills its rows from side to side
+    alpha: FloatMap | None = None  # None for a surface that fills its rows from side to side
     relief_px: FloatMap | None = None  # added to the plane; its slope must stay under 0.5
     reflection: Reflection | None = None
 
@@ -50,8 +50,8 @@ class View(NamedTuple):
     disparity_px: FloatMap
 
 
-def render_view(surfaces: Iterable[Surface], size: Size, shift: float) -> View:
-    """Surfaces come roughly from far to near, which lets soft edges blend with what is behind."""
+def render_view(surfaces: Sequence[Surface], size: Size, shift: float) -> View:
+    """Draw one view. Order surfaces from far to near, so soft edges blend with what is behind."""
     view = View(
         np.zeros((size.height, size.width, 3), np.float32),
         np.full((size.height, size.width), -1, np.float32),
@@ -63,10 +63,16 @@ def render_view(surfaces: Iterable[Surface], size: Size, shift: float) -> View:
     return view
 
 
+def render_views(surfaces: Sequence[Surface], size: Size, offset: float = 0) -> tuple[View, View]:
+    """Draw both views, from a rig that is moved `offset` baselines to the left."""
+    left, right = (render_view(surfaces, size, offset + each) for each in (LEFT_SHIFT, RIGHT_SHIFT))
+    return left, right
+
+
 def _footprint(surface: Surface, size: Size, shift: float) -> tuple[slice, slice]:
     width, height = size_of(surface.colours)
     rows = slice(max(surface.row, 0), min(surface.row + height, size.height))
-    if surface.cover is None:
+    if surface.alpha is None:
         return rows, slice(0, size.width)
     corner_px, per_column, per_row = surface.plane
     corners = [
@@ -74,8 +80,8 @@ def _footprint(surface: Surface, size: Size, shift: float) -> tuple[slice, slice
         for u in (0, width)
         for v in (0, height)
     ]
-    slack = 1 if surface.relief_px is None else 1 + np.abs(surface.relief_px).max() / 2
-    first, last = math.floor(min(corners) - slack), math.ceil(max(corners) + slack)
+    margin = 1 if surface.relief_px is None else 1 + np.abs(surface.relief_px).max() / 2
+    first, last = math.floor(min(corners) - margin), math.ceil(max(corners) + margin)
     return rows, slice(max(first, 0), min(last, size.width))
 
 
@@ -98,13 +104,12 @@ def _draw(surface: Surface, view: View, rows: slice, columns: slice, shift: floa
     disparity_px = (x - u) / shift
     colours = sample(surface.colours, u)
     if surface.reflection:
-        mirrored = sample(surface.reflection.colours, u + shift * surface.reflection.behind_px)
-        colours += mirrored
+        colours += sample(surface.reflection.colours, u + shift * surface.reflection.behind_px)
 
     nearest_px = view.disparity_px[rows, columns]
     weight = (disparity_px > np.maximum(nearest_px, 0)).astype(np.float32)
-    if surface.cover is not None:
-        weight *= sample(surface.cover, u, cv2.BORDER_CONSTANT)
+    if surface.alpha is not None:
+        weight *= sample(surface.alpha, u, cv2.BORDER_CONSTANT)
     behind = view.colours[rows, columns]
     behind[:] = cv2.blendLinear(colours, behind, weight, 1 - weight)
     np.copyto(nearest_px, disparity_px, where=weight >= 0.5)

@@ -1,72 +1,59 @@
 """An endless, seeded supply of procedural stereo samples with exact ground truth."""
 
 import copy
+from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 
 import numpy as np
 
 from edgestereo.data.sample import StereoSample
-from edgestereo.data.synthetic.camera_effects import photograph_pair
+from edgestereo.data.synthetic.camera_effects import apply_camera_effects
 from edgestereo.data.synthetic.flat.layout import Layout
-from edgestereo.data.synthetic.flat.rendering import LEFT_SHIFT, RIGHT_SHIFT, View, render_view
+from edgestereo.data.synthetic.flat.rendering import View, render_views
 from edgestereo.data.synthetic.hazards import add_hazards
-from edgestereo.data.synthetic.textures import Painter
+from edgestereo.data.synthetic.textures import TextureSampler
 from edgestereo.formats.arrays import Size
 
-# A run of this many scenes is followed by the same scenes in a mirror, which halves the drawing.
+# Each run of this many scenes is repeated mirrored, which halves the rendering time.
 _RUN_LENGTH = 48
 
 
+@dataclass(frozen=True, eq=False)
 class ProceduralScenes:
-    """Each sample depends on the arguments and its index alone.
+    """Flat scenes by index. Each sample depends only on the fields and its index.
 
-    `too_near_share` of the scenes hold an object beyond `max_disparity_px`, from which the
-    confidence output learns what it cannot measure. `hazard_share` get wires, fences and other
-    near obstacles. It and `photographs` need scikit-image.
+    `too_near_share` of them hold an object past `max_disparity_px`, and `hazard_share` get wires,
+    fences and other near obstacles. Hazards and `photographs`, as textures, need scikit-image.
     """
 
-    def __init__(
-        self,
-        size: Size,
-        max_disparity_px: int,
-        *,
-        seed: int,
-        too_near_share: float = 0.0,
-        hazard_share: float = 0.0,
-        photographs: bool = True,
-    ) -> None:
-        self._size, self._max_disparity_px = size, max_disparity_px
-        self._seed, self._too_near_share = seed, too_near_share
-        self._hazard_share = hazard_share
-        self._painter = Painter(seed, photographs=photographs)
+    size: Size
+    max_disparity_px: int
+    _: KW_ONLY
+    seed: int
+    too_near_share: float = 0.0
+    hazard_share: float = 0.0
+    photographs: bool = True
 
     def __getitem__(self, index: int) -> StereoSample:
         run, place = divmod(index, _RUN_LENGTH)
         left, right, sky_px = _cached_scene(self, run // 2 * _RUN_LENGTH + place)
         if run % 2:
             left, right = _mirrored(right), _mirrored(left)
-        rng = np.random.default_rng([self._seed, index, 1])
-        # With no hazards nothing is drawn from `rng`, which keeps the samples of stored runs.
-        if self._hazard_share and rng.random() < self._hazard_share:
+        rng = np.random.default_rng([self.seed, index, 1])
+        # Without hazards `rng` is left alone, so that runs from 0.1.0 resume with the same samples.
+        if self.hazard_share and rng.random() < self.hazard_share:
             left, right = copy.deepcopy((left, right))
-            add_hazards(rng, left, right, self._max_disparity_px)
-        views = photograph_pair(rng, left.colours, right.colours)
+            add_hazards(rng, left, right, self.max_disparity_px)
+        views = apply_camera_effects(rng, left.colours, right.colours)
         sky = np.abs(left.disparity_px - sky_px) < 1e-4
         return StereoSample(*views, left.disparity_px, no_distance=sky)
 
-    def views(self, scene: int) -> tuple[View, View]:
-        """Both views of a scene, before any camera effect."""
-        return self._scene(scene)[:2]
-
     def _scene(self, scene: int) -> tuple[View, View, float]:
-        rng = np.random.default_rng([self._seed, scene, *self._size])
-        layout = Layout(rng, self._painter, self._size, self._max_disparity_px)
-        surfaces = layout.surfaces(self._too_near_share)
-        return (
-            render_view(surfaces, self._size, LEFT_SHIFT),
-            render_view(surfaces, self._size, RIGHT_SHIFT),
-            layout.sky_px,
-        )
+        rng = np.random.default_rng([self.seed, scene, *self.size])
+        textures = TextureSampler(self.seed, photographs=self.photographs)
+        layout = Layout(rng, textures, self.size, self.max_disparity_px)
+        surfaces = layout.surfaces(self.too_near_share)
+        return *render_views(surfaces, self.size), layout.sky_px
 
 
 _cached_scene = lru_cache(maxsize=_RUN_LENGTH)(ProceduralScenes._scene)

@@ -28,7 +28,6 @@ from edgestereo.network.spec import (
     LayerSpec,
     PropagationUpdateSpec,
 )
-from edgestereo.network.volume import Window
 from edgestereo.runtime.backends.native import confidence as native_confidence
 from edgestereo.runtime.backends.native import cost_volume, disparity, resample
 from edgestereo.runtime.backends.native import encoders as native_encoders
@@ -137,25 +136,25 @@ def test_aggregation_and_the_occlusion_cue(native, size):
 def test_the_cost_volume_and_its_best_match(native, size, range_px):
     spec = BandSpec(max_disparity_px=range_px, attention_width=4)
     feature_spec = PRESETS["zero"].features.model_copy(update={"width": 11})
-    module = randomised(band.BandMatcher(spec, feature_spec, 7))
+    module = randomised(band.BandCostVolume(spec, feature_spec, 7))
     features, context = randn(2, 11, *size) + 1, randn(1, 7, size[0] // 2, size[1] // 2)
     expected = module(features - features.mean(1, keepdim=True), {8: context})
     maps = map(native.blocked, (*features.split(1), context))
     start_px, volumes = cost_volume.match(native.module(module), *maps, spec, 4)
-    pairs = [(start_px, expected.start_px)]
+    pairs = [(start_px, expected.initial_disparity_px)]
     for stride, volume in volumes.items():
-        bands = expected.volumes[stride].stack.chunk(len(volume.windows), 1)
+        bands = expected.lookups[stride].stack.chunk(len(volume.windows), 1)
         pairs += zip([each for each, _ in volume.windows], bands, strict=True)
     native.check(*pairs)
 
 
 def look_up_case(native, size, distances):
     spec, radii = PropagationUpdateSpec(width=9, distances=distances), [3, 1]
-    module = randomised(updates.PropagationUpdate(spec, Window(10, 3), 6, 8))
+    module = randomised(updates.PropagationUpdate(spec, 10, 6, 8))
     module.head.weight *= 50
     bands = [torch.rand(1, 10, *size) for _ in radii]
     volume = cost_volume.CostVolume(list(zip(map(native.planar, bands), radii, strict=True)), 4)
-    return spec, module, band.BandVolume(bands, radii, 8, 4), volume
+    return spec, module, band.BandLookup(bands, radii, 8, 4), volume
 
 
 @pytest.mark.parametrize("size", SIZES)

@@ -1,0 +1,23 @@
+import numpy as np
+
+from edgestereo.data.synthetic import rendered_scenes, store
+from edgestereo.data.synthetic.margins import add_margins
+from edgestereo.data.synthetic.packing import pack
+from tests.data.synthetic.support import backdrop
+
+
+def test_only_sky_and_blank_frames_have_no_distance(scenes, monkeypatch):
+    rng = np.random.default_rng(0)
+    monkeypatch.setattr(rendered_scenes, "_BLANK_FRAME_CHANCE", 0)
+    samples = [add_margins(rng, scenes[index]) for index in range(40)]
+    assert all(np.array_equal(each.no_distance, each.disparity_px == 0) for each in samples)
+    assert any(each.no_distance.any() for each in samples)
+    monkeypatch.setattr(rendered_scenes, "_BLANK_FRAME_CHANCE", 1)
+    assert scenes[0].no_distance.all()
+    assert np.isnan(scenes[0].disparity_px).all()
+
+
+def test_the_pool_grows_with_the_index_and_fits_the_store(scenes):
+    assert scenes.pool(0) == range(3)
+    assert scenes.pool(2 * rendered_scenes.SAMPLES_PER_NEW_SCENE) == range(5)
+    assert len(scenes.pool(10**8)) * len(pack(*backdrop(store.FRAME, 1))) < store.MAX_BYTES
