@@ -43,9 +43,7 @@ study_options = together(
         help="A database that several machines share. [default: a file in the folder]",
     ),
     click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0),
-    click.option(
-        "--max-latency-ms", type=FiniteRange(0, min_open=True), help="A latency limit."
-    ),
+    click.option("--max-latency-ms", type=FiniteRange(0, min_open=True), help="A latency limit."),
     backend_option(help="The back end to time."),
     click.option("--precision", type=choice(*get_args(Precision)), help="The precision to time."),
     click.option("--size", type=SIZE, default="1242x375", show_default=True, help="Size to time."),
