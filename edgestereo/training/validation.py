@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from edgestereo.data.datasets.training_sets import OwnPairs
+from edgestereo.data.datasets.training_sets import CheckedPairs, evenly_spaced
 from edgestereo.data.metrics import mean_errors, measure_errors
 from edgestereo.data.sample import StereoSample
 from edgestereo.data.synthetic.flat.scenes import ProceduralScenes
@@ -34,7 +34,7 @@ class ValidationSet:
 
     def __init__(self, count: int, folder: Path | None = None, *, rendered: bool = False) -> None:
         self._count, self._rendered = count, rendered
-        self._pairs = OwnPairs(folder) if folder else None
+        self._pairs = CheckedPairs(folder) if folder else None
         self.name = "your pairs" if folder else f"{RENDERED if rendered else PROCEDURAL} scenes"
         # Read every pair now, so that a bad file does not stop the run hours later.
         if folder and not sum(np.isfinite(each.disparity_px).any() for each in self):
@@ -42,8 +42,7 @@ class ValidationSet:
 
     def __iter__(self) -> Iterator[StereoSample]:
         if self._pairs:
-            names, count = self._pairs.names, min(self._count, len(self._pairs.names))
-            return (self._pairs.read(names[index * len(names) // count]) for index in range(count))
+            return map(self._pairs.read, evenly_spaced(self._pairs.names, self._count))
         if self._rendered:
             return map(_rendered_sample, range(self._count))
         scenes = ProceduralScenes(_SIZE, _RANGE_PX, seed=_SEED)

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -5,6 +6,7 @@ from edgestereo.network.checkpoint import load_checkpoint
 from edgestereo.training.batches import BatchLoader
 from edgestereo.training.ranks import Ranks
 from edgestereo.training.recipe import load_recipe
+from edgestereo.training.run_folder import load_state
 from edgestereo.training.stereo import StereoTask
 from tests.support import (
     fail,
@@ -12,6 +14,7 @@ from tests.support import (
     succeed,
     succeed_json,
 )
+from tests.training.support import weights
 
 
 def test_a_recipe_trains_and_validates_on_rendered_scenes():
@@ -45,3 +48,26 @@ def test_fine_tuning_a_bundled_model_names_and_skips_a_corrupt_pair(tmp_path):
     assert report["validations"][-1]["epe_px"] < 2
     stages = load_checkpoint(tmp_path / "run/model.safetensors").training
     assert (len(stages) > 1, stages[-1].steps) == (True, 3)
+
+
+def test_fine_tuning_mends_or_refuses_both_folders_before_it_starts(tmp_path):
+    for name, factor in {"good": 1, "negated": -1, "scaled": 16, "wrong": 0.7}.items():
+        save_labelled_pairs(tmp_path / name, count=1)
+        np.save(path := tmp_path / name / "disparity/0.npy", np.load(path) * factor)
+    (recipe := tmp_path / "tune.toml").write_text(
+        "steps = 1\nvalidations = 1\nstart_from = 'zero-rt'\n"
+        "phases = [{width = 64, height = 64}]\nsources = [{kind = 'pairs'}]"
+    )
+
+    def command(training, validation):
+        folders = "--data", tmp_path / training, "--validation-data", tmp_path / validation
+        return "train", recipe, *folders, "-o", tmp_path / f"{training}-{validation}"
+
+    for folders in [("wrong", "good"), ("good", "wrong")]:
+        assert "wrong/disparity/0.npy has the wrong scale" in fail(*command(*folders))
+        assert not (tmp_path / "-".join(folders)).exists()
+    good, mended = (succeed(*command(*each)) for each in [("good", "good"), ("negated", "scaled")])
+    assert (good.stderr.count("Mending"), mended.stderr.count("Mending")) == (0, 2)
+    states = [load_state(tmp_path / name) for name in ("good-good", "negated-scaled")]
+    assert states[0].validations == states[1].validations
+    assert torch.equal(weights(tmp_path / "good-good"), weights(tmp_path / "negated-scaled"))

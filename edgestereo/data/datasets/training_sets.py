@@ -1,27 +1,42 @@
 """Readers of training sets, each in its original layout and encoding."""
 
 import json
+import logging
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
+from itertools import groupby
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
 from edgestereo.data.datasets.benchmarks import find_benchmarks
+from edgestereo.data.datasets.ground_truth import find_scale, gather_evidence, is_negated
 from edgestereo.data.sample import StereoSample, check_same_size, read_sample
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import FloatMap, Mask
 from edgestereo.formats.files import read_text
 from edgestereo.formats.images import read_image
-from edgestereo.formats.maps import MAP_SUFFIXES, read_disparity, read_pfm, read_png16
+from edgestereo.formats.maps import (
+    KITTI_STEPS_PER_PX,
+    MAP_SUFFIXES,
+    read_disparity,
+    read_pfm,
+    read_png16,
+)
 from edgestereo.formats.pairs import find_pairs, list_folder
 from edgestereo.formats.pixels import to_grey
 
+log = logging.getLogger(__name__)
+
 _MAX_LIST_MB, _MAX_SETTINGS_MB = 200, 1
+_CHECKED_PAIRS = 24  # of each file type
+# A map whose median is outside the checked maps' by this factor gets a check of its own.
+_UNUSUAL = 1.5
 
 
 class TrainingSet(ABC):
@@ -189,11 +204,101 @@ class OwnPairs(TrainingSet):
         return read_sample(*self._files[name], read_disparity)
 
 
+def evenly_spaced(names: Sequence[str], count: int) -> list[str]:
+    """Return up to `count` of the names, spread over all of them."""
+    count = min(count, len(names))
+    return [names[index * len(names) // count] for index in range(count)]
+
+
+class CheckedPairs(OwnPairs):
+    """The user's pairs, with ground truth that is checked against the views and mended.
+
+    Opening a folder checks a sample of each file type, and finds that type's scale. The sign is
+    decided for each map. Values of 0 or less mean unknown, as 0 does in a PNG.
+
+    Raises:
+        InputError: Ground truth in the sample does not fit its views, and cannot be mended.
+    """
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self._logged: set[str] = set()
+        self._scales: dict[str, float] = {}
+        self._usual_values: dict[str, tuple[float, float]] = {}
+        self._errors: dict[str, str | None] = {}  # of the pairs that have been read
+        for suffix, names in groupby(sorted(self.names, key=self._suffix), self._suffix):
+            self._check_sample(suffix, evenly_spaced(list(names), _CHECKED_PAIRS))
+
+    def _suffix(self, name: str) -> str:
+        return self._files[name][2].suffix.lower()
+
+    def _check_sample(self, suffix: str, names: list[str]) -> None:
+        evidence, medians = [], []
+        for name in names:
+            try:
+                sample = self._read_positive(name)
+            except InputError:
+                continue  # A corrupt pair is reported when it is drawn.
+            evidence.append(gather_evidence(sample, self._files[name][2]))
+            medians += _median_value(sample)
+        self._scales[suffix] = (scale := find_scale(evidence)) or 1
+        if scale is None:
+            log.info("Too few points match in %s to check its %s ground truth.", self.root, suffix)
+        elif medians:
+            self._usual_values[suffix] = min(medians) / _UNUSUAL, max(medians) * _UNUSUAL
+        if scale not in (None, 1):
+            steps = (KITTI_STEPS_PER_PX if suffix == ".png" else 1) / self._scales[suffix]
+            self._log(f"Its {suffix} maps hold disparity times {steps:g}, and are read as such.")
+
+    def read(self, name: str) -> StereoSample:
+        """Read a mended pair. If its values are unlike the checked ones, check it first."""
+        sample, suffix = self._read_positive(name), self._suffix(name)
+        if name not in self._errors:
+            low, high = self._usual_values.get(suffix, (0, np.inf))
+            usual = all(low < median < high for median in _median_value(sample))
+            self._errors[name] = None if usual else self._find_error(name, sample)
+        if error := self._errors[name]:
+            raise InputError(error)
+        return replace(sample, disparity_px=sample.disparity_px * np.float32(self._scales[suffix]))
+
+    def _find_error(self, name: str, sample: StereoSample) -> str | None:
+        path, scale = self._files[name][2], self._scales[self._suffix(name)]
+        try:
+            evidence = gather_evidence(sample, path)
+            if find_scale([evidence._replace(values=evidence.values * scale)]) in (None, 1):
+                return None
+        except InputError as error:
+            return str(error)
+        return f"{path} has another scale than the maps beside it. Save all maps with one scale."
+
+    def _read_positive(self, name: str) -> StereoSample:
+        sample = super().read(name)
+        values = sample.disparity_px
+        if is_negated(values):
+            self._log("Maps with RAFT-Stereo's negative sign are negated.")
+            values = -values
+        if (unknown := np.isfinite(values) & (values <= 0)).any():
+            self._log("Values of 0 or less are taken as unknown.")
+            values = np.where(unknown, np.float32(np.nan), values)
+        return replace(sample, disparity_px=values)
+
+    def _log(self, mending: str) -> None:
+        if mending not in self._logged:
+            self._logged.add(mending)
+            log.info("Mending the ground truth of %s. %s", self.root, mending)
+
+
+def _median_value(sample: StereoSample) -> list[float]:
+    """Return a list of the map's median, which is empty if nothing is known."""
+    known = sample.disparity_px[np.isfinite(sample.disparity_px)]
+    return [float(np.median(known))] if known.size else []
+
+
 TRAINING_SETS: dict[str, type[TrainingSet]] = {
     "sceneflow": SceneFlow,
     "sintel": Sintel,
     "falling-things": FallingThings,
     "crestereo": CreStereo,
     "nerf-stereo": NerfStereo,
-    "pairs": OwnPairs,
+    "pairs": CheckedPairs,
 }
