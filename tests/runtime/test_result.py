@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 
@@ -9,7 +10,7 @@ from edgestereo import DepthEstimator, Rig
 from edgestereo.runtime.picture import LEGEND, draw_picture, scale_label
 from edgestereo.runtime.result import DepthFilter, DepthResult
 from tests.live_support import banded_result
-from tests.support import moved, texture
+from tests.support import moved, shifted_pair, texture
 
 NAN, INF = np.nan, np.inf
 
@@ -84,3 +85,28 @@ def test_the_scale_is_labelled_in_metres_or_pixels():
     rig = Rig(focal_px=500, baseline_m=0.1)
     assert (scale_label(20, rig), scale_label(0, rig)) == ("2.5 m", "far")
     assert scale_label(20, None) == "20.0 px"
+
+
+def board_before_a_wall(disparity_px, square_px, degrees):
+    squares = (np.indices((10 * square_px,) * 2) // square_px).sum(0) % 2 * 200 + 25
+    board = cv2.copyMakeBorder(
+        squares.astype(np.uint8), *[square_px] * 4, cv2.BORDER_CONSTANT, value=225
+    )
+    board, (left, right) = moved(board, roll_degrees=degrees)[..., None], shifted_pair(20, 960, 480)
+    rows, columns = slice(60, 60 + len(board)), np.arange(len(board)) + 460
+    left[rows, columns], right[rows, columns - disparity_px] = board, board
+    return left, right, (rows, slice(470, 450 + len(board)))
+
+
+@pytest.mark.parametrize("model", ["zero", "zero-rt"])
+def test_a_chessboard_is_measured_in_range_and_never_reads_far_when_it_is_too_near(model):
+    with DepthEstimator(model, rig=Rig(focal_px=700, baseline_m=0.06)) as estimator:
+        *views, board = board_before_a_wall(84, 28, 3)
+        result = estimator.estimate(*views)
+        assert not result.problems
+        assert np.nanmedian(result.depth_m[board]) == pytest.approx(0.5, rel=0.01)
+        *views, board = board_before_a_wall(210, 26, 0)
+        result = estimator.estimate(*views)
+        assert not result.problems
+        assert np.mean(result.depth_m[board] > 0.22) < 0.05
+        assert result.too_near[board].mean() > 0.8
