@@ -14,10 +14,10 @@ from edgestereo.export.graphs import element_types, plain_runner
 from edgestereo.export.samples import as_inputs
 from edgestereo.models.loading import load_model
 from edgestereo.models.onnx_file import encode_onnx, read_onnx
-from edgestereo.runtime.graphs import steps
 from edgestereo.runtime.result import DepthFilter
 from tests.export.support import check_format
 from tests.geometry.support import FRAME, matrix_of, photograph_wall, stereo_cameras, write_opencv
+from tests.runtime.graphs.support import spoil_graph_depth
 from tests.support import fail, shifted_pair, succeed, succeed_json
 
 MATRIX, DISTORTION = matrix_of(240), (-0.2, 0.05, 0, 0, 0)
@@ -97,8 +97,7 @@ def test_an_engine_is_baked_too(device, tiny_onnx, calib, tmp_path):
 
 
 def test_a_wrong_graph_is_not_written(tiny_onnx, tmp_path, monkeypatch):
-    right = steps.masked_depth
-    monkeypatch.setattr(steps, "masked_depth", lambda x: (right(x)[0] * 1.01, right(x)[1]))
+    spoil_graph_depth(monkeypatch)
     options = *NUMBERS, "--min-confidence", 0
     assert "a depth that" in fail("export", tiny_onnx, "-o", tmp_path / "a.onnx", *options)
     assert not list(tmp_path.iterdir())

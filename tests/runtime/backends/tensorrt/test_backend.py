@@ -8,7 +8,7 @@ import pytest
 
 from edgestereo import BackendError, DepthEstimator, InputError, ModelError, Rig
 from edgestereo.export import rewriting
-from edgestereo.runtime.graphs import steps
+from tests.runtime.graphs.support import spoil_graph_depth
 from tests.support import fail, files_under, save_pair, shifted_pair, succeed, succeed_json
 
 PAIR = shifted_pair(width=128, height=64)
@@ -77,8 +77,7 @@ def test_the_host_rectifies_if_only_that_engine_does_not_build(device, tiny_onnx
 
 
 def test_the_host_rectifies_if_the_gpus_depth_is_wrong(device, tiny_onnx, caplog, monkeypatch):
-    right = steps.masked_depth
-    monkeypatch.setattr(steps, "masked_depth", lambda x: (right(x)[0] * 1.01, right(x)[1]))
+    spoil_graph_depth(monkeypatch)
     with DepthEstimator(tiny_onnx, precision="fp32", rig=Rig(focal_px=99, baseline_m=1)) as gpu:
         result = gpu.estimate(*PAIR)
     assert "'depth' differs from the CPU's" in caplog.text
