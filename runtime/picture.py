@@ -86,6 +86,10 @@ def draw_picture(result: DepthResult, depth_filter: DepthFilter) -> Image:
     range_px = kept_range_px(disparity_px, regions.measured)
     view = cv2.resize(result.left, panel, interpolation=cv2.INTER_AREA)
     colours = colour_regions(disparity_px, regions, range_px)
+    if result.problems:
+        cause, size = f"No distance. {result.problems[0].partition('. ')[0]}.", panel.width / 1500
+        cv2.rectangle(colours, (0, 0), (panel.width, round(60 * size)), (179, 38, 30), cv2.FILLED)
+        cv2.putText(colours, cause, (8, round(42 * size)), _FONT, size, _INK, 1, cv2.LINE_AA)
     return join_panels([view, colours], *colour_scale(range_px, result.rig))
 
 

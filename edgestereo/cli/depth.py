@@ -114,11 +114,12 @@ def command(
 
 
 def _summarise(reports: list[PairReport], sink: FileSink, *, has_rig: bool) -> None:
-    if nearest_m := max(each.nearest_measurable_m or 0 for each in reports):
+    nearest_m = max(each.nearest_measurable_m or 0 for each in reports)
+    if nearest_m > (sink.depth_filter.min_depth_m or 0):
         widest = all(each.range_is_whole_width for each in reports)
         advice = "The views share nothing nearer." if widest else "For nearer, give --min-depth-m."
         say(f"Nearest measurable depth: {nearest_m:.2f} m. {advice}")
-    if max(each.too_near_share for each in reports) >= 0.005:
+    if any(each.too_near_share >= 0.005 and not each.problems for each in reports):
         say("Part of the view is too near to measure. The too_near output marks it.")
     if not has_rig and not sink.one_file:
         say("No depth in metres: that needs --calib, or --focal-px and --baseline-m.")

@@ -15,7 +15,7 @@ from edgestereo.geometry.sparse_matching import (
 )
 from edgestereo.geometry.vertical_alignment import Drift, fit_drift
 
-SWAPPED = "The views look swapped. Give the left camera's view first, or add --swap."
+SWAPPED = "The views look swapped. Give the left camera's view first, or turn --swap on or off."
 SAME_PICTURE = "The two views are one picture. Give the other camera's view too."
 UNRECTIFIED = (
     "The views look unrectified: their rows do not line up. Give the cameras' calibration or "
@@ -28,7 +28,7 @@ _USUAL_DRIFT_PX, _CONFIRMING_REACH_PX = 0.6, (96, 24)
 # At a quarter of the size, for pairs that match nowhere near their own rows.
 _WIDE_REACH_PX, _MIN_WIDE_MATCHES = (64, 24), 4
 _MIN_MATCHES, _CONCLUSIVE_SHARE, _MAJORITY = 6, 0.25, 0.75
-_MIN_DISPARITY_PX, _SAME_PLACE_PX = 1.0, 0.1
+_MIN_DISPARITY_PX, _SAME_PLACE_PX = 1.0, 0.25
 
 
 class ViewCheck(NamedTuple):
@@ -92,7 +92,7 @@ def _rows_differ(halves: list[Array]) -> bool:
 
 def _order_problem(shifts_px: Array) -> str | None:
     moves_px = np.abs(shifts_px).max(1)
-    if np.median(moves_px) < _SAME_PLACE_PX and np.mean(moves_px < _MIN_DISPARITY_PX / 2) > 0.9:
+    if np.median(moves_px) < _SAME_PLACE_PX and np.mean(moves_px < _MIN_DISPARITY_PX) > 0.9:
         return SAME_PICTURE
     # A point of a pair in order lies further left in the right view.
     rightward, leftward = (np.sum(sign * shifts_px[:, 0] > _MIN_DISPARITY_PX) for sign in (1, -1))

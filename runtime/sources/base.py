@@ -7,12 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, get_args
 
-from edgestereo.errors import InputError
-from edgestereo.formats.arrays import Array, Size, parse_size
+import numpy as np
+
+from edgestereo.errors import CalibrationError, InputError
+from edgestereo.formats.arrays import Array, Size, parse_size, size_of
 from edgestereo.formats.pairs import Layout, split_views
 from edgestereo.formats.pixels import guess_bit_depth
 from edgestereo.geometry.rig import Rig
 from edgestereo.runtime.checks import positive
+
+# Rectified frames of one camera mode can be cropped a little differently, as KITTI's are.
+_SAME_MODE_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,7 @@ class Source(ABC):
     def __init__(self, names: Sequence[str], options: SourceOptions) -> None:
         self.names, self.options = names, options
         self._bit_depth = 8
+        self._first_size: Size | None = None
 
     @classmethod
     @abstractmethod
@@ -114,6 +120,12 @@ class Source(ABC):
             rectified if options.rectified is None else options.rectified
         ):
             rig = rig.for_rectified_input()
+        first = self._first_size = self._first_size or size_of(left)
+        if rig and not rig.size and not np.allclose(size_of(left), first, _SAME_MODE_TOLERANCE):
+            raise CalibrationError(
+                f"The frames change from {first} to {size_of(left)}, and one focal length may not "
+                "hold for both. Give each size its own run, or give --calib-size and --calib-fit."
+            )
         return StereoFrame(left, right, rig, self._bit_depth, **details)
 
     @property

@@ -17,7 +17,8 @@ _FIRST_RETRY_S, _LAST_RETRY_S = 0.25, 5
 # V4L2 gives up on a stalled camera after 10 s.
 _CLOSE_TIMEOUT_S = 12
 # Longer than the usual time between two key frames.
-_DAMAGED_LIMIT_S = 10
+_DAMAGED_LIMIT_S, _DAMAGED_PROBLEM_S = 10, 1
+_DAMAGED = "The frames of {} are damaged. Check its cable or network, or lower its size or rate."
 
 
 class CameraSource(LiveSource):
@@ -29,6 +30,7 @@ class CameraSource(LiveSource):
         super().__init__(names, options)
         self._devices = [make_device(name, options) for name in names]
         self._faults: list[str | None] = [None for _ in names]
+        self._damaged_since_s = [0.0 for _ in names]
         self._size: Size | None = options.capture_size
         try:
             for side in range(len(names)):
@@ -55,16 +57,15 @@ class CameraSource(LiveSource):
         deadline_s = time.monotonic() + _DAMAGED_LIMIT_S
         while (frame := device.read()) is None:
             self.damaged += 1
+            self._damaged_since_s[side] = self._damaged_since_s[side] or time.monotonic()
             if time.monotonic() > deadline_s:
-                raise InputError(
-                    f"Every frame of {device.name} is damaged. Check its cable or network, or "
-                    "lower its size or rate."
-                )
+                raise InputError(_DAMAGED.format(device.name))
+        self._damaged_since_s[side] = 0
         self._size = self._size or check_size(size_of(frame.image), f"A frame of {device.name}")
         if size_of(frame.image) != self._size:
             raise InputError(
                 f"{device.name} sends {size_of(frame.image)} frames, not {self._size}. "
-                "Choose a --capture-size that every camera has, or set the camera's own mode."
+                "Set the camera to that mode or, for USB and CSI, choose another --capture-size."
             )
         return frame
 
@@ -89,7 +90,11 @@ class CameraSource(LiveSource):
 
     @property
     def problems(self) -> list[str]:
-        return [f"{fault} Retrying." for fault in self._faults if fault] or self.pairing.problems
+        faults = [f"{fault} Retrying." for fault in self._faults if fault]
+        for device, since_s in zip(self._devices, self._damaged_since_s, strict=True):
+            if since_s and time.monotonic() - since_s > _DAMAGED_PROBLEM_S and not faults:
+                faults.append(_DAMAGED.format(device.name))
+        return faults or self.pairing.problems
 
     def close(self) -> None:
         self.closing.set()

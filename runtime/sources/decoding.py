@@ -4,6 +4,7 @@ OpenCV's reader would hide two faults: it fills in a damaged frame, and it stret
 a stream whose size changes.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -11,6 +12,9 @@ import numpy as np
 
 from edgestereo.errors import InputError
 from edgestereo.formats.arrays import Array, Size, check_size
+
+# AVI has no timestamps. Read in order, a frame whose header is damaged would vanish uncounted.
+_READ_BY_INDEX = {"fflags": "+sortdts"}
 
 
 class DecodedFrame(NamedTuple):
@@ -36,7 +40,7 @@ class Decoder:
         try:
             self._container: Any = av.open(
                 target,
-                options={"rtsp_flags": "prefer_tcp"},
+                options={"rtsp_flags": "prefer_tcp"} | ({} if timeouts_s else _READ_BY_INDEX),
                 timeout=timeouts_s,
                 metadata_errors="ignore",
             )
@@ -50,22 +54,27 @@ class Decoder:
         # Threads that work on whole frames would each hold one frame back.
         stream.thread_type = "SLICE"
         self.stated_frames: int = stream.frames
+        self.has_times = not self._container.format.flags & av.format.Flags.no_timestamps.value
         self.period_s = 1 / float(stream.guessed_rate or 25)
 
     def frames(self) -> Iterator[DecodedFrame | None]:
         """Yield each frame, or None for one that is damaged or builds on a damaged one."""
-        damaged, time_s = False, -self.period_s
+        damaged, damaged_pts, time_s = False, -math.inf, -self.period_s
         start_s = float((self._stream.start_time or 0) * (self._stream.time_base or 0))
         try:
             for packet in self._container.demux(self._stream):
                 try:
-                    decoded = packet.decode()
+                    decoded = None if packet.is_corrupt else packet.decode()
                 except self._errors:
-                    damaged, time_s = True, time_s + self.period_s
+                    decoded = None
+                if decoded is None:
+                    damaged, damaged_pts = True, packet.pts or damaged_pts
+                    time_s += self.period_s
                     yield None
-                    continue
-                for frame in decoded:
-                    damaged = frame.is_corrupt or (damaged and not frame.key_frame)
+                for frame in decoded or ():
+                    # Frames leave the decoder late, so this key frame may be older than the damage.
+                    renews = frame.key_frame and (frame.pts is None or frame.pts > damaged_pts)
+                    damaged = frame.is_corrupt or (damaged and not renews)
                     time_s = time_s + self.period_s if frame.time is None else frame.time - start_s
                     yield None if damaged else DecodedFrame(_upright_rgb(frame), time_s)
         except self._errors:

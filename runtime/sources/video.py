@@ -49,6 +49,11 @@ class VideoSource(StoredSource):
         name, size, count = self.names[side], None, 0
         for frame in decoder.frames():
             count += 1
+            if frame is None and len(self.names) > 1 and not decoder.has_times:
+                raise InputError(
+                    f"{name} is damaged at frame {count}, and has no timestamps to pair the rest "
+                    "by. Cut both videos there, or record into a container such as MP4."
+                )
             if frame is None:
                 if not any(self._damaged):
                     log.warning("%s has damaged frames. They are left out.", name)
@@ -81,5 +86,5 @@ class VideoSource(StoredSource):
         if frames and not (count and self._damaged[heads.index(None)]):
             raise InputError(
                 f"{self.names[heads.index(None)]} ends after {count} frames, and the other video "
-                "goes on. Cut both to the same frames."
+                "goes on. Check that neither has lost frames, and cut both to the same ones."
             )

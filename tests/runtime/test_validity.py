@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from edgestereo import DepthEstimator, Rig
+from edgestereo import CalibrationError, DepthEstimator, Rig
 from edgestereo.data.demo_pair import motorcycle
 from edgestereo.data.metrics import measure_errors
 from edgestereo.geometry.cameras import rig_from_cameras
@@ -135,6 +135,42 @@ def test_a_stream_folds_a_new_drift_into_its_maps_and_replays_alike(estimator):
 def test_a_view_that_stands_while_the_other_moves_is_frozen_at_once(estimator):
     pairs = [(sliding(n)[0], sliding(2 if 2 < n < 6 else n)[1]) for n in range(8)]
     assert flagged(replay(estimator, pairs), "right view is frozen") == [3, 4, 5]
+
+
+def compressed(left, right):
+    """A frozen view of a compressed video changes a little from frame to frame."""
+    noise = np.random.default_rng(int(left.sum() + right.sum())).integers(-3, 4, (2, *left.shape))
+    return tuple((np.stack([left, right]) + noise).clip(0, 255).astype(np.uint8))
+
+
+def test_a_frozen_view_is_found_in_compressed_video_too(estimator):
+    pairs = [compressed(sliding(n)[0], sliding(2 if 2 < n < 6 else n)[1]) for n in range(8)]
+    assert flagged(replay(estimator, pairs), "right view is frozen") == [3, 4, 5]
+
+
+def test_a_change_that_one_camera_sees_in_a_still_scene_is_no_freeze(estimator):
+    left, right = sliding(0)
+    with_arm = np.hstack([texture(90, 160, seed=3), left[:, 90:]])
+    pairs = [compressed(each, right) for each in (left, with_arm, with_arm // 2 + 30, left)]
+    assert flagged(replay(estimator, pairs), "") == []
+
+
+def test_one_camera_twice_never_reads_as_free_space(estimator):
+    pairs = [compressed(*sliding(n, 10 * (n < 3))) for n in range(6)]
+    frames = replay(estimator, pairs)
+    assert flagged(frames, "one picture") == [3, 4, 5]
+    assert not any(each.too_far.any() for each in frames)
+
+
+def test_a_capped_lens_with_noise_is_named(estimator):
+    capped = np.random.default_rng(0).normal(16, 3, (160, 256)).clip(0).astype(np.uint8)
+    assert flagged(replay(estimator, [(sliding(0)[0], capped)]), "right view is blank") == [0]
+
+
+def test_frames_of_a_new_size_are_refused_where_the_rig_has_none(estimator):
+    smaller = [cv2.resize(view, (192, 120)) for view in sliding(1)]
+    with pytest.raises(CalibrationError, match="change from 256x160 to 192x120"):
+        replay(estimator, [sliding(0), smaller])
 
 
 def test_a_view_with_no_noise_beside_one_with_noise_is_frozen_soon(estimator):

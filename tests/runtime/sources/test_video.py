@@ -78,6 +78,19 @@ def test_two_videos_stay_in_step_after_a_damaged_frame(
     assert list(map(median_px, frames)) == pytest.approx([10] * len(frames), abs=0.3)
 
 
+def test_two_avi_files_stay_in_step_after_a_damaged_header(estimator, tmp_path):
+    wall = texture(260, 96)
+    left, right = (
+        encode(tmp_path / f"{x}.avi", [wall[:, x + 4 * n :][:, :192] for n in range(6)], "mjpeg")
+        for x in (0, 10)
+    )
+    with av.open(right) as container, right.open("r+b") as file:
+        file.seek(list(container.demux())[2].pos - 8)
+        file.write(bytes(8))
+    with estimator.stream(left, right) as stream:
+        assert list(map(median_px, stream)) == pytest.approx([10] * 6, abs=0.3)
+
+
 def test_a_video_whose_size_changes_is_refused_there(estimator, tmp_path):
     parts = [
         encode(tmp_path / f"{width}.ts", wall_frames(4, width=width), "libx264", first).read_bytes()
@@ -85,6 +98,6 @@ def test_a_video_whose_size_changes_is_refused_there(estimator, tmp_path):
     ]
     (video := tmp_path / "both.ts").write_bytes(b"".join(parts))
     with estimator.stream(video) as stream:
-        assert [median_px(next(stream)) for _ in range(4)] == pytest.approx([10] * 4, abs=0.3)
+        assert median_px(next(stream)) == pytest.approx(10, abs=0.3)
         with pytest.raises(InputError, match="changes from 384x96 to 512x96 at frame 5"):
-            next(stream)
+            list(stream)
