@@ -119,9 +119,11 @@ class Model:
 
 class OnnxModel(Model):
     def __init__(self, path: Path) -> None:
+        from edgestereo.models.onnx_edits import reconcile
         from edgestereo.models.onnx_file import read_onnx
 
         self.path, (self._graph, self.card) = path, read_onnx(path)
+        self.card = reconcile(self._graph, self.card, self.signature, path)
 
     def stored_graph(self) -> "onnx.ModelProto":
         return self._graph
