@@ -49,15 +49,16 @@ from edgestereo.runtime.backends.tensorrt.loaded_engine import THIS_MACHINE
     "--context-norm", type=choice(*get_args(Norm)), help="RAFT-Stereo: its --context_norm."
 )
 @click.option("--corr-radius", type=click.IntRange(1, 16), help="RAFT-Stereo: its --corr_radius.")
+@click.option("--weights", metavar="NAME", help="RAFT-Stereo: which set of weights, such as ema.")
 @json_option
 def command(source: str, output: Path, as_json: bool, **given: Any) -> None:
     """Make an ONNX file or a TensorRT engine, checked against its source.
 
     MODEL is zero, zero-rt, a retrieval model such as resnet18-lr, a checkpoint (the project's, or
-    a RAFT-Stereo .pth) or an ONNX file.
+    RAFT-Stereo's) or an ONNX file.
     """
     expected = (files := given.pop("expect")) and ExpectedDisparity(*files)
-    raft = RaftOptions(*map(given.pop, ("slow_fast", "context_norm", "corr_radius")))
+    raft = RaftOptions(*map(given.pop, ("slow_fast", "context_norm", "corr_radius", "weights")))
     model = load_model(source, given.pop("iters"), raft)
     with progress_bars() as bars:
         files, card, parity, expected_parity = export_model(

@@ -86,7 +86,8 @@ model_options = together(
         "--model",
         default=DEFAULT_MODEL,
         show_default=True,
-        help="zero, zero-rt, or an .onnx, .engine, .safetensors or .pth file.",
+        help="zero, zero-rt, or an .onnx, .engine, .safetensors or .pth file. run.pth#ema picks "
+        "one of a file's sets of weights.",
     ),
     backend_option(),
     click.option(

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from edgestereo.errors import InputError, ModelError, needs_extra
@@ -9,29 +10,56 @@ from edgestereo.formats.files import MAX_MODEL_MB, read_file
 from edgestereo.models.base import CHECKPOINT_SUFFIX, ENGINE_SUFFIXES, EngineModel, Model, OnnxModel
 from edgestereo.models.bundled import BUNDLED_MODELS, bundled_path
 from edgestereo.models.torch_models import BundledModel, CheckpointModel, RetrievalModel
-from edgestereo.network.checkpoint_file import decode_checkpoint
+from edgestereo.network.checkpoint_file import decode_checkpoint, has_raft_stereo_keys
 from edgestereo.network.descriptor_spec import PRETRAINED, DescriptorSpec
 from edgestereo.network.raft_options import RaftOptions
 from edgestereo.network.spec import MAX_ITERATIONS
 
-_RAFT_SUFFIXES = (".pth", ".pt", ".ckpt", ".tar")
+# The original's training script names each epoch's file .pth.gz, and does not compress it.
+_CHECKPOINT_SUFFIXES = (CHECKPOINT_SUFFIX, ".pth", ".pt", ".ckpt", ".tar", ".bin", ".pth.gz")
+
+
+def _is_checkpoint(name: str) -> bool:
+    return name.lower().endswith(_CHECKPOINT_SUFFIXES)
+
+
+def _split_weights(source: str, raft: RaftOptions) -> tuple[Path, RaftOptions]:
+    """Take the name of a set of weights from `run.pth#ema`. A file that exists keeps its name."""
+    file, _, weights = source.rpartition("#")
+    if not _is_checkpoint(file) or os.path.exists(source):  # noqa: PTH110
+        return Path(source), raft
+    if raft.weights not in (None, weights):
+        raise InputError(f"{source} names other weights than --weights {raft.weights}. Give one.")
+    return Path(file), replace(raft, weights=weights)
+
+
+def _refuse_raft_options(source: object, raft: RaftOptions) -> None:
+    if raft != RaftOptions():
+        raise InputError(
+            f"{source} is not a RAFT-Stereo checkpoint. Leave out the options for one."
+        )
 
 
 def _load_checkpoint(
-    path: Path, iterations: int | None, raft: RaftOptions | None = None, *, bundled: bool = False
+    path: Path, iterations: int | None, raft: RaftOptions, *, bundled: bool = False
 ) -> Model:
     content = read_file(path, MAX_MODEL_MB, ModelError)
     sha256 = hashlib.sha256(content).hexdigest()
-    if path.suffix.lower() == CHECKPOINT_SUFFIX:
+    if path.suffix.lower() == CHECKPOINT_SUFFIX and not has_raft_stereo_keys(content):
+        _refuse_raft_options(path, raft)
         stored = decode_checkpoint(content, path)
     else:
         with needs_extra("train", "Reading a RAFT-Stereo checkpoint"):
             from edgestereo.network.raft_import import import_raft_stereo
         stored = import_raft_stereo(path, raft).to_stored()
+    if raft.weights is not None:
+        # The cache and the benchmark tell models apart by this, and the sets share one file.
+        sha256 = hashlib.sha256(f"{sha256}#{raft.weights}".encode(errors="replace")).hexdigest()
     if not isinstance(stored.spec, DescriptorSpec):
         # The bundled graph has the checkpoint's own iterations built in.
         has_graph = bundled and iterations in (None, stored.spec.iterations)
-        return (BundledModel if has_graph else CheckpointModel)(path, stored, sha256, iterations)
+        kind = BundledModel if has_graph else CheckpointModel
+        return kind(path, stored, sha256, iterations, raft.weights)
     with needs_extra("train", "Reading a retrieval checkpoint"):
         from edgestereo.network.checkpoint import RetrievalCheckpoint, build_checkpoint
     checkpoint = build_checkpoint(stored, path)
@@ -57,8 +85,9 @@ def load_model(
 
     Args:
         source: A bundled or pretrained model's name, or an ONNX file, engine or checkpoint.
+            `run.pth#ema` picks one of a RAFT-Stereo checkpoint's sets of weights.
         iterations: GRU iterations. Only a checkpoint or a bundled model can change its own.
-        raft: The settings that a RAFT-Stereo .pth file does not store.
+        raft: Settings for a RAFT-Stereo checkpoint, which override those that it stores.
 
     Raises:
         ModelError: The file is missing, damaged or not a model.
@@ -68,15 +97,15 @@ def load_model(
         raise ModelError(f"The model is a {type(source).__name__}. Give a name or a path first.")
     if iterations is not None and iterations not in range(1, MAX_ITERATIONS + 1):
         raise InputError(f"{iterations} iterations were asked for. Give 1 to {MAX_ITERATIONS}.")
-    iterations, path = iterations and int(iterations), Path(source)
-    suffix = path.suffix.lower()
-    if raft not in (None, RaftOptions()) and suffix not in _RAFT_SUFFIXES:
-        raise InputError(f"{source} is not a RAFT-Stereo .pth file. Leave out the options for one.")
+    path, raft = _split_weights(os.fspath(source), raft or RaftOptions())
+    iterations, suffix = iterations and int(iterations), path.suffix.lower()
+    if not _is_checkpoint(path.name):
+        _refuse_raft_options(source, raft)
     model: Model
-    if suffix in (CHECKPOINT_SUFFIX, *_RAFT_SUFFIXES):
+    if _is_checkpoint(path.name):
         model = _load_checkpoint(path, iterations, raft)
     elif source in BUNDLED_MODELS:
-        model = _load_checkpoint(bundled_path(str(source)), iterations, bundled=True)
+        model = _load_checkpoint(bundled_path(str(source)), iterations, raft, bundled=True)
     elif source in PRETRAINED:
         model = pretrained_model(str(source), PRETRAINED[str(source)])
     elif suffix == ".onnx":

@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from edgestereo.network.model import StereoNetwork
 
 
-def _name_of(path: Path) -> str:
+def _name_of(path: Path, weights: str | None = None) -> str:
     # Every training run ends in a model.safetensors, and only the folder tells them apart.
     name = f"{path.absolute().parent.name}/model" if path.stem == "model" else path.stem
+    name = name if weights is None else f"{name}#{weights}"
     return name.encode(errors="replace").decode()
 
 
@@ -33,12 +34,17 @@ class CheckpointModel(Model):
     """A depth network. Its card and its weights need no torch; its module and its graph do."""
 
     def __init__(
-        self, path: Path, stored: StoredCheckpoint, sha256: str, iterations: int | None = None
+        self,
+        path: Path,
+        stored: StoredCheckpoint,
+        sha256: str,
+        iterations: int | None = None,
+        weights: str | None = None,
     ) -> None:
         self.path, self._stored, spec = path, stored, stored.spec
         assert isinstance(spec, ArchitectureSpec), "a retrieval network is a RetrievalModel"
         self.card = ModelCard(
-            name=_name_of(path),
+            name=_name_of(path, weights),
             architecture=spec.model_dump(mode="json"),
             parameters=parameter_count(stored.state),
             iterations=iterations or spec.iterations,

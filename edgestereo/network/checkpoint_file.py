@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -45,6 +46,21 @@ class StoredCheckpoint(NamedTuple):
     training: tuple[TrainingStage, ...] = ()
 
 
+def safetensors_header(content: bytes) -> dict[str, Any]:
+    """Return the JSON header, or an empty dict if this is not the start of a safetensors file."""
+    # The library gives the metadata only of a file that it opens itself.
+    header_end = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
+    if content.startswith(b"{", _LENGTH_BYTES):
+        with suppress(ValueError, RecursionError):
+            return dict(json.loads(content[_LENGTH_BYTES:header_end]))
+    return {}
+
+
+def has_raft_stereo_keys(content: bytes) -> bool:
+    """Whether a safetensors file has the original RAFT-Stereo's names, and not the project's."""
+    return any("update_block." in key for key in safetensors_header(content))
+
+
 def decode_checkpoint(content: bytes, path: Path) -> StoredCheckpoint:
     """Parse a checkpoint, and check that its weights are undamaged and finite, not their shapes."""
     try:
@@ -53,11 +69,10 @@ def decode_checkpoint(content: bytes, path: Path) -> StoredCheckpoint:
         raise ModelError(
             f"{path} is not a whole safetensors checkpoint ({cause}). Copy it again."
         ) from cause
-    # The library gives the metadata only of a file that it opens itself.
-    header_end = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
-    header = json.loads(content[_LENGTH_BYTES:header_end])
-    if (text := (header.get("__metadata__") or {}).get(METADATA_KEY)) is None:
-        raise ModelError(f"{path} holds no architecture. Use a checkpoint from `edgestereo train`.")
+    if (text := (safetensors_header(content).get("__metadata__") or {}).get(METADATA_KEY)) is None:
+        raise ModelError(
+            f"{path} holds no architecture. Use a checkpoint of `edgestereo train` or RAFT-Stereo."
+        )
     metadata = parse_stored(CheckpointMetadata, text, path)
     metadata.checksum.check(checksum_of(each["data"] for each in tensors.values()), path)
     state = {name: _to_array(tensors[name], path) for name in sorted(tensors)}

@@ -1,4 +1,4 @@
-"""What a RAFT-Stereo checkpoint's keys and shapes cannot show. It needs no torch."""
+"""The user's choices for importing a RAFT-Stereo checkpoint. It needs no torch."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,12 @@ from edgestereo.network.spec import Norm
 
 @dataclass(frozen=True)
 class RaftOptions:
-    """Each is the original's training flag. None takes the value of the published variants."""
+    """Three flags of the original's training script, and a set of weights, such as `ema`.
+
+    None takes the value that the file stores, or else that of the published variants.
+    """
 
     slow_fast: bool | None = None
     context_norm: Norm | None = None
     corr_radius: int | None = None
+    weights: str | None = None

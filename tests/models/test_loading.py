@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from edgestereo import DepthEstimator, ModelError
+from edgestereo import DepthEstimator, InputError, ModelError
 from edgestereo.bench.profiling import graph_size
 from edgestereo.export.graphs import fix_size, plain_runner
 from edgestereo.export.parity import measure_parity
@@ -19,6 +19,7 @@ from edgestereo.models.bundled import BUNDLED_MODELS, bundled_path
 from edgestereo.models.loading import load_model
 from edgestereo.models.onnx_file import encode_onnx, read_onnx
 from edgestereo.network.presets import PRESETS
+from edgestereo.network.raft_options import RaftOptions
 from tests.export.support import check_format
 from tests.support import fail, save_pair, shifted_pair
 
@@ -54,6 +55,17 @@ def test_a_runs_model_is_named_with_its_folder(tiny_checkpoint, tmp_path, monkey
     monkeypatch.chdir(run)
     assert load_model("model.safetensors").name == "first run/model"
     assert load_model(tiny_checkpoint).name == "tiny"
+
+
+def test_a_hash_sign_in_a_name_picks_weights_only_where_no_such_file_exists(
+    tiny_checkpoint, tmp_path
+):
+    (path := tmp_path / "a.pth#2.safetensors").write_bytes(tiny_checkpoint.read_bytes())
+    assert load_model(path).name == "a.pth#2"
+    with pytest.raises(InputError, match="not a RAFT-Stereo checkpoint"):
+        load_model(f"{tiny_checkpoint}#ema")
+    with pytest.raises(InputError, match="other weights than --weights model"):
+        load_model("run.pth#ema", raft=RaftOptions(weights="model"))
 
 
 def reversed_weights(content):

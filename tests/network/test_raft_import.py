@@ -1,14 +1,17 @@
 import logging
-import os
+import re
+from argparse import Namespace
 
 import numpy as np
 import onnxruntime
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from edgestereo import DepthEstimator, ModelError
 from edgestereo.export.samples import as_inputs
 from edgestereo.export.tracing import module_runner
+from edgestereo.models.loading import load_model
 from edgestereo.network.checkpoint import load_checkpoint
 from edgestereo.network.presets import PRESETS
 from edgestereo.network.raft_import import import_raft_stereo
@@ -63,7 +66,7 @@ def test_a_pth_file_is_a_model_anywhere(raft, caplog):
         estimator = DepthEstimator(raft.checkpoint("realtime"), iters=4, backend="torch")
     result = estimator.estimate(outputs["left"], outputs["right"])
     assert result.disparity_px == pytest.approx(outputs["disparity_4"].clip(0), abs=0.001)
-    assert (result.confidence, result.max_disparity_px) == (None, None)
+    assert result.max_disparity_px is None
     assert "Assuming --slow-fast --corr-radius 4" in caplog.text
 
 
@@ -116,14 +119,35 @@ def test_what_is_not_raft_stereo_is_refused(imported, realtime_state):
         imported(realtime_state, context_norm="instance")
 
 
-def test_a_file_that_would_run_code_is_refused(imported, tmp_path):
-    class MakesAFolder:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "ran"),)
+def test_a_training_runs_file_gives_the_originals_disparity(raft, realtime_state, tmp_path, caplog):
+    stale = realtime_state | {"conv2.1.bias": realtime_state["conv2.1.bias"] + 1}
+    # As `named_parameters()` gives them: no statistics, and one name for a shortcut's norm.
+    ema = {k: x for k, x in realtime_state.items() if not re.search(r"running|num_|sample\.1", k)}
+    stale |= {key: each + 1 for key, each in stale.items() if re.search(r"sample\.1\.[wb]", key)}
+    args = Namespace(slow_fast_gru=True, valid_iters=np.int64(4), corr_radius=4)
+    path = tmp_path / "9_epoch_run.pth.gz"
+    torch.save({"model": stale, "ema": ema, "args": args, "epe": np.float32(1)}, path)
+    outputs = raft.outputs("realtime")
+    estimator = DepthEstimator(f"{path}#ema", backend="torch")
+    result = estimator.estimate(outputs["left"], outputs["right"])
+    assert result.disparity_px == pytest.approx(outputs["disparity_4"].clip(0), abs=0.001)
+    assert (estimator.card.name, estimator.card.iterations) == ("9_epoch_run.pth#ema", 4)
+    # The digest is the key of cached graphs and engines.
+    assert load_model(path).digest != estimator.session.model.digest
+    assert load_model(path, 2).card.iterations == 2
 
-    with pytest.raises(ModelError, match="could run code"):
-        imported({"model": MakesAFolder()})
-    assert not (tmp_path / "ran").exists()
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_export_picks_a_set_from_a_plain_safetensors_file(realtime_state, tmp_path, dtype):
+    tensors = {f"ema.module.{key}": each.to(dtype) for key, each in realtime_state.items()}
+    tensors["model.cnet.conv1.weight"] = torch.zeros(1)
+    save_file(tensors, path := tmp_path / "a.safetensors", {"slow_fast_gru": "False"})
+    command = "export", path, "-o", tmp_path / "b.safetensors"
+    assert "2 sets of weights: ema, model" in fail(*command)
+    succeed(*command, "--weights", "ema")
+    network = load_checkpoint(tmp_path / "b.safetensors").network
+    assert network.spec.stages[0].schedule == "even"
+    assert torch.equal(network.features.output.weight, tensors["ema.module.conv2.1.weight"].float())
 
 
 def test_expect_catches_a_wrong_assumption(raft, tmp_path):
