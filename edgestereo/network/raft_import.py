@@ -1,26 +1,21 @@
 """Importing checkpoints of the original RAFT-Stereo implementation."""
 
-import logging
-import pickle
 import re
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from edgestereo.errors import ModelError
 from edgestereo.network.checkpoint import Checkpoint, build_network
 from edgestereo.network.model import StereoNetwork
 from edgestereo.network.presets import raft_stereo
+from edgestereo.network.raft_file import Settings, read_raft_file
 from edgestereo.network.raft_options import RaftOptions
+from edgestereo.network.raft_settings import StoredSettings
 from edgestereo.network.spec import AllPairsSpec, ArchitectureSpec, Norm
 
-log = logging.getLogger(__name__)
-
-_MARKER_KEY = "cnet.conv1.weight"
 _LEVELS = ("08", "16", "32")
 _PUBLISHED_RADIUS = 4
 _STAGE = "stages.0"
@@ -51,10 +46,11 @@ _UNUSED_KEYS = re.compile(
 
 
 def import_raft_stereo(path: Path, options: RaftOptions | None = None) -> Checkpoint:
-    """Read a .pth file, inferring its variant. Raise ModelError if it is not RAFT-Stereo's."""
-    original = _read_state(path)
+    """Read a checkpoint, inferring its variant. Raise ModelError if it is not RAFT-Stereo's."""
+    options = options or RaftOptions()
+    original, stored = read_raft_file(path, options.weights)
     try:
-        spec = _architecture(original, options or RaftOptions(), path)
+        spec = infer_architecture(original, stored, options, path)
     except (KeyError, IndexError, ValueError) as cause:
         raise ModelError(
             f"{path} has RAFT-Stereo's encoder, but not the rest of a variant that can be "
@@ -65,88 +61,86 @@ def import_raft_stereo(path: Path, options: RaftOptions | None = None) -> Checkp
     return Checkpoint(build_network(StereoNetwork, spec, state, path))
 
 
-def _read_state(path: Path) -> dict[str, Tensor]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            stored = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as cause:
-        raise ModelError(
-            f"{path} is damaged, or holds more than tensors, and loading it could run code. "
-            "Where it was made, save the weights alone: torch.save(model.state_dict(), path)."
-        ) from cause
-    # On damaged bytes, PyTorch's unpickler can raise any exception.
-    except Exception as cause:
-        raise ModelError(f"{path} is truncated or not a PyTorch file. Copy it again.") from cause
-    if not (found := list(_state_dicts(stored))):
-        raise ModelError(f"{path} holds no RAFT-Stereo weights. Check that it is the right file.")
-    (name, state), *others = found
-    if others:
-        log.warning("%s holds %d networks. Taking the first, %r.", path, len(found), name)
-    return state
-
-
-def _state_dicts(stored: Any) -> Iterator[tuple[str, dict[str, Tensor]]]:
-    """Yield each state dict, at the top level or one below, without a prefix like `module.`."""
-    if not isinstance(stored, Mapping):
-        return
-    for name, state in [("", stored), *stored.items()]:
-        keys = [key for key in state if isinstance(key, str)] if isinstance(state, Mapping) else []
-        for prefix in (key.removesuffix(_MARKER_KEY) for key in keys if key.endswith(_MARKER_KEY)):
-            own = [key for key in keys if key.startswith(prefix) and torch.is_tensor(state[key])]
-            yield f"{name} {prefix}".strip(), {key[len(prefix) :]: state[key] for key in own}
-
-
-def _architecture(
-    state: Mapping[str, Tensor], options: RaftOptions, path: Path
+def infer_architecture(
+    state: Mapping[str, Tensor], stored: Settings, options: RaftOptions, path: Path
 ) -> ArchitectureSpec:
+    """The weights decide what they show. For the rest, the options override what is stored."""
     level_count = sum(f"context_zqr_convs.{index}.weight" in state for index in range(3))
+    gru_widths = [len(state[f"update_block.gru{n}.convz.weight"]) for n in _LEVELS[:level_count]]
     shared = "fnet.conv1.weight" not in state
-    stored_norm = _stored_norm(state)
-    norm = options.context_norm or stored_norm or "instance"
-    if norm not in ([stored_norm] if stored_norm else ["instance", "none"]):
-        raise ModelError(f"{path} was not trained with {norm} norm. Leave --context-norm out.")
-    slow_fast = shared if options.slow_fast is None else options.slow_fast
-    volume = _volume(state["update_block.encoder.convc1.weight"].shape[1], options, path)
-    assumed = []
-    if options.slow_fast is None and level_count > 1:
-        assumed.append("--slow-fast" if slow_fast else "--no-slow-fast")
-    if options.context_norm is None and stored_norm is None:
-        assumed.append(f"--context-norm {norm}")
-    if options.corr_radius is None:
-        assumed.append(f"--corr-radius {volume.radius}")
-    if assumed:
-        log.info(
-            "%s does not record every option. Assuming %s, which `edgestereo export` can override.",
-            *(path.name, " ".join(assumed)),
-        )
-    return raft_stereo(
-        stride={9 * 4**2: 4, 9 * 8**2: 8}[len(state["update_block.mask.2.weight"])],  # type: ignore[arg-type]
-        gru_widths=[len(state[f"update_block.gru{n}.convz.weight"]) for n in _LEVELS[:level_count]],
+    halvings = {9 * 4**2: 2, 9 * 8**2: 3}[len(state["update_block.mask.2.weight"])]
+    norms = _possible_norms(state, stored, options, path)
+    levels_by_radius = _possible_pyramids(state, options, path)
+    # Either of the two settles the other.
+    radii = [r for r, levels in levels_by_radius.items() if levels in stored.get("corr_levels", ())]
+    stored = {**stored, "corr_radius": [*stored.get("corr_radius", ()), *radii]}
+    possible: dict[str, Sequence[Any]] = {
+        "shared_backbone": [shared],
+        "n_downsample": [halvings],
+        "n_gru_layers": [level_count],
+        "slow_fast_gru": [False, True],
+        "context_norm": norms,
+        "corr_radius": list(levels_by_radius),
+        "corr_levels": list(levels_by_radius.values()),
+    }
+    settings = StoredSettings(stored, possible, path)
+    # With one GRU level, the two schedules are the same.
+    slow_fast = shared if options.slow_fast is None and level_count == 1 else options.slow_fast
+    slow_fast = settings.decide("slow_fast_gru", slow_fast, shared)
+    norm = norms[0] if len(norms) == 1 else options.context_norm
+    norm = settings.decide("context_norm", norm, "instance")
+    usual_radius = min(levels_by_radius, key=lambda r: abs(r - _PUBLISHED_RADIUS))
+    radius = settings.decide("corr_radius", options.corr_radius, usual_radius)
+    spec = raft_stereo(
+        stride=4 if halvings == 2 else 8,
+        gru_widths=gru_widths,
         shared_backbone=shared,
         slow_fast=slow_fast,
         context_norm=norm,
-        volume=volume,
+        volume=AllPairsSpec(levels=levels_by_radius[radius], radius=radius),
     )
+    spec = spec.with_iterations(settings.iterations() or spec.iterations)
+    settings.report()
+    return spec
 
 
-def _stored_norm(state: Mapping[str, Tensor]) -> Norm | None:
+def _possible_norms(
+    state: Mapping[str, Tensor], stored: Settings, options: RaftOptions, path: Path
+) -> list[Norm]:
+    norms: list[Norm] = ["instance", "none"]
     if "cnet.norm1.running_mean" in state:
-        return "batch"
-    return "group" if "cnet.norm1.weight" in state else None
+        norms = ["batch"]
+    elif "cnet.norm1.weight" in state:
+        norms = ["group"]
+        # A batch norm's parameters alone look like a group norm's.
+        if "batch" in (
+            [options.context_norm] if options.context_norm else stored.get("context_norm", [])
+        ):
+            raise ModelError(
+                f"{path} lacks the running statistics of batch norm. Save model.state_dict(), and "
+                "not only the parameters. For group norm, export it with --context-norm group."
+            )
+    if options.context_norm not in (None, *norms):
+        raise ModelError(
+            f"{path} was not trained with {options.context_norm} norm. Leave --context-norm out."
+        )
+    return norms
 
 
-def _volume(channels: int, options: RaftOptions, path: Path) -> AllPairsSpec:
-    """Infer the pyramid from its look-up, which has levels * (2 * radius + 1) channels."""
+def _possible_pyramids(
+    state: Mapping[str, Tensor], options: RaftOptions, path: Path
+) -> dict[int, int]:
+    """Return the levels for each radius. The look-up has levels * (2 * radius + 1) channels."""
+    channels = state["update_block.encoder.convc1.weight"].shape[1]
     divisors = {r: channels // (2 * r + 1) for r in range(1, 17) if channels % (2 * r + 1) == 0}
     levels_by_radius = {radius: levels for radius, levels in divisors.items() if levels <= 4}
-    radius = options.corr_radius or min(levels_by_radius, key=lambda r: abs(r - _PUBLISHED_RADIUS))
-    if radius not in levels_by_radius:
+    if options.corr_radius not in (None, *levels_by_radius):
         raise ModelError(
-            f"The look-up in {path} has {channels} channels, which a radius of {radius} does not "
-            f"give. Choose --corr-radius from {sorted(levels_by_radius)}."
+            f"The look-up in {path} has {channels} channels, which a radius of "
+            f"{options.corr_radius} does not give. Choose --corr-radius from "
+            f"{sorted(levels_by_radius)}."
         )
-    return AllPairsSpec(levels=levels_by_radius[radius], radius=radius)
+    return levels_by_radius
 
 
 def _block_names(original: str, renamed: str) -> dict[str, str]:
