@@ -1,8 +1,10 @@
 """The result of an estimate, and the filter that decides which of its pixels have a distance."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,6 +19,21 @@ DEFAULT_MIN_CONFIDENCE = 0.5
 _MIN_TOTAL_DISPARITY_PX = 1.0
 # A network gives no negative disparity, so whatever lies beyond 0 px reads as about 0.
 _FAR_END_PX = 0.5
+
+
+class _Deferred:
+    """An array that is made, or copied from the GPU, when it is first read."""
+
+    def __init__(self, make: Callable[[], Array]) -> None:
+        self.make = make
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.asarray, (self.make(),)
+
+
+def deferred(make: Callable[[], Array]) -> Array:
+    """Return a stand-in for an array of a `DepthResult`. Nothing else may read it."""
+    return cast(Array, _Deferred(make))
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +57,24 @@ class DepthResult:
     rig: Rig | None
     max_disparity_px: float | None
     problems: tuple[str, ...] = ()
+
+    if not TYPE_CHECKING:  # where it would hide misspelt attributes
+
+        def __getattribute__(self, name: str) -> Any:
+            value = object.__getattribute__(self, name)
+            if isinstance(value, _Deferred):
+                value = vars(self)[name] = value.make()
+            return value
+
+    def supply_depth(self, depth_m: FloatMap) -> None:
+        """Give `depth_m` as the GPU made it. A copy from `dataclasses.replace` makes its own."""
+        vars(self)["depth_m"] = depth_m
+
+    def as_frame(self, **details: Any) -> "DepthFrame":
+        """Add the fields of a stream's frame, and leave each deferred array unread."""
+        frame = DepthFrame(**{each.name: vars(self)[each.name] for each in fields(self)}, **details)
+        vars(frame).update(vars(self))
+        return frame
 
     @property
     def nearest_measurable_m(self) -> float | None:
@@ -104,6 +139,16 @@ class Regions(NamedTuple):
     too_far: Mask
 
 
+class DepthLimits(NamedTuple):
+    """A filter and a rig as numbers. A disparity from `far_px` to `near_px` has a depth."""
+
+    min_confidence: float
+    far_px: float
+    near_px: float
+    focal_baseline_px_m: float
+    doffs_px: float
+
+
 @dataclass(frozen=True)
 class DepthFilter:
     """Decides which pixels have a distance. Every output goes through it."""
@@ -122,25 +167,33 @@ class DepthFilter:
         if self.min_depth_m or self.max_depth_m:
             raise CalibrationError("A depth in metres needs a rig. Give --calib.")
 
-    def regions(self, result: DepthResult) -> Regions:
-        """Sort the pixels. What lies outside the filter's depths is too near or too far."""
-        rig, disparity_px, too_near = result.rig, result.disparity_px, result.too_near
-        if result.problems:
-            return Regions(np.zeros_like(too_near), too_near, np.zeros_like(too_near))
-        trusted = (result.confidence >= self.min_confidence) & ~too_near
-        far_px = max(_MIN_TOTAL_DISPARITY_PX - (rig.doffs_px if rig else 0), _FAR_END_PX)
+    def limits(self, rig: Rig | None) -> DepthLimits:
+        near_px, doffs_px = float(np.finfo(np.float32).max), rig.doffs_px if rig else 0
+        far_px = max(_MIN_TOTAL_DISPARITY_PX - doffs_px, _FAR_END_PX)
         if rig and self.max_depth_m:
             far_px = max(far_px, rig.disparity_px_at(self.max_depth_m))
         if rig and self.min_depth_m:
-            too_near = too_near | (trusted & (disparity_px > rig.disparity_px_at(self.min_depth_m)))
-        too_far = trusted & (disparity_px < far_px) & ~too_near
-        return Regions(trusted & ~(too_near | too_far), too_near, too_far)
+            near_px = rig.disparity_px_at(self.min_depth_m)
+        scale = rig.focal_px * rig.baseline_m if rig else math.nan
+        return DepthLimits(self.min_confidence, far_px, near_px, scale, doffs_px)
+
+    def regions(self, result: DepthResult) -> Regions:
+        """Sort the pixels. What lies outside the filter's depths is too near or too far."""
+        too_near = result.too_near
+        if result.problems:
+            return Regions(np.zeros_like(too_near), too_near, np.zeros_like(too_near))
+        limits, disparity_px = self.limits(result.rig), result.disparity_px
+        trusted = (result.confidence >= self.min_confidence) & ~too_near
+        if result.rig and self.min_depth_m:
+            too_near = too_near | (trusted & (disparity_px > limits.near_px))
+            trusted &= ~too_near
+        too_far = trusted & (disparity_px < limits.far_px)
+        return Regions(trusted ^ too_far, too_near, too_far)
 
     def depth_m(self, result: DepthResult, *, infinities: bool = False) -> FloatMap:
         """Return metres, or NaN. With `infinities`, too near is -Inf and too far is +Inf."""
-        depth_m = depth_from_disparity(result.disparity_px, _rig_of(result))
-        measured, too_near, too_far = self.regions(result)
-        depth_m[~measured] = np.nan
+        rig, (measured, too_near, too_far) = _rig_of(result), self.regions(result)
+        depth_m = depth_from_disparity(result.disparity_px, rig, measured)
         if infinities:
             depth_m[too_near], depth_m[too_far] = -np.inf, np.inf
         return depth_m
@@ -150,9 +203,20 @@ class DepthFilter:
 class DeviceResult:
     """(H, W) float32 maps in the estimator's own GPU memory, valid until its next call.
 
-    They are the network's raw output: at the horizon, disparity can be slightly negative.
+    On `torch-cuda` they are the network's raw outputs, and there is no depth.
     """
 
     disparity_px: DeviceArray
     confidence: DeviceArray | None
     too_near: DeviceArray | None  # a probability: above 0.5 is too near
+    _depth_m: DeviceArray | None = None
+
+    @property
+    def depth_m(self) -> DeviceArray:
+        """Metres or NaN, masked as `DepthResult.depth_m` is, but with no check of the views."""
+        if self._depth_m is None:
+            raise CalibrationError(
+                "Depth on the GPU needs a rig, and the tensorrt or onnxruntime-cuda back end. With "
+                "a rig of raw cameras, also give rectified=False, or True if the views are."
+            )
+        return self._depth_m

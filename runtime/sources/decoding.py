@@ -54,7 +54,8 @@ class Decoder:
         # Threads that work on whole frames would each hold one frame back.
         stream.thread_type = "SLICE"
         self.stated_frames: int = stream.frames
-        self.has_times = not self._container.format.flags & av.format.Flags.no_timestamps.value
+        no_timestamps: Any = av.format.Flags.no_timestamps
+        self.has_times = not self._container.format.flags & no_timestamps.value
         self.period_s = 1 / float(stream.guessed_rate or 25)
 
     def frames(self) -> Iterator[DecodedFrame | None]:
