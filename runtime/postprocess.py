@@ -13,7 +13,7 @@ from edgestereo.runtime.preprocess import Preprocessed
 from edgestereo.runtime.result import DEFAULT_MIN_CONFIDENCE, DepthResult
 from edgestereo.runtime.session import Session
 
-SHARE_STEP = 8
+SHARE_STEP, HORIZON_PX = 8, 1.0
 
 
 class Inferred(NamedTuple):
@@ -22,11 +22,13 @@ class Inferred(NamedTuple):
     result: DepthResult
     confident_share: float
     too_near_share: float
+    horizon_share: float  # with almost no disparity
 
     @classmethod
     def of(cls, result: DepthResult) -> "Inferred":
         sample = np.s_[::SHARE_STEP, ::SHARE_STEP]
-        masks = result.confidence[sample] >= DEFAULT_MIN_CONFIDENCE, result.too_near[sample]
+        confident = result.confidence[sample] >= DEFAULT_MIN_CONFIDENCE
+        masks = confident, result.too_near[sample], result.disparity_px[sample] < HORIZON_PX
         return cls(result, *(np.count_nonzero(each) / each.size for each in masks))
 
 

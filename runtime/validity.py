@@ -16,7 +16,7 @@ from edgestereo.runtime.result import DepthResult
 from edgestereo.runtime.session import Session
 from edgestereo.runtime.sources.base import StereoFrame
 
-_MIN_MATCHED_SHARE, _COLLAPSE_RATIO = 0.02, 0.6
+_MIN_MATCHED_SHARE, _COLLAPSE_RATIO, _HORIZON_JUMP = 0.02, 0.6, 0.3
 _NOTHING_TO_MATCH = (
     "The cameras see nothing to match. Check their lenses, focus and light, and that both face "
     "the same scene."
@@ -103,10 +103,14 @@ class SequenceProcessor(PairProcessor):
         super().__init__(preprocess, session, make_pair)
         self._faults = CameraFaults()
         self._tracker = AlignmentTracker(correct=preprocess.level_rows)
-        self._confident_share = 0.0
+        self._confident_share, self._horizon_share, self._was_faulty = 0.0, 1.0, False
+        self._sampled_drift = NO_DRIFT
 
     def prepare(self, frame: StereoFrame) -> Checked:
         pair = self._make_pair(frame, drift := self._tracker.alignment.drift)
+        if drift != self._sampled_drift:
+            # A new correction moves one view, which must not pass for a frozen other one.
+            self._faults, self._sampled_drift = CameraFaults(), drift
         problems = self._faults.find_in_samples(pair.samples(), frame.timestamp_ns, frame.skew_ms)
         return Checked(frame, pair, drift, tuple(problems))
 
@@ -115,11 +119,14 @@ class SequenceProcessor(PairProcessor):
             self._tracker.check_if_due((prepared := self._up_to_date(prepared)).pair.views)
         inferred = (prepared := self._up_to_date(prepared)).pair.infer(self._session)
         collapsed = inferred.confident_share < _COLLAPSE_RATIO * self._confident_share
-        if collapsed and not prepared.problems:
+        # One camera twice keeps its confidence, since it matches perfectly at 0 px.
+        collapsed |= inferred.horizon_share > self._horizon_share + _HORIZON_JUMP
+        if (collapsed or self._was_faulty) and not prepared.problems:
             self._tracker.check(prepared.pair.views(), confirmed=True)
             if (corrected := self._up_to_date(prepared)) is not prepared:
                 inferred = corrected.pair.infer(self._session)
-        result, self._confident_share, too_near_share = inferred
+        result, self._confident_share, too_near_share, self._horizon_share = inferred
+        self._was_faulty = bool(prepared.problems)
         problem = self._tracker.alignment.problem
         if not problem and self._confident_share + too_near_share < _MIN_MATCHED_SHARE:
             problem = _NOTHING_TO_MATCH

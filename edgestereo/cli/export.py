@@ -70,12 +70,13 @@ from edgestereo.runtime.result import DepthFilter
     "--context-norm", type=choice(*get_args(Norm)), help="RAFT-Stereo: its --context_norm."
 )
 @click.option("--corr-radius", type=click.IntRange(1, 16), help="RAFT-Stereo: its --corr_radius.")
+@click.option("--weights", metavar="NAME", help="RAFT-Stereo: which set of weights, such as ema.")
 @json_option
 def command(source: str, output: Path, as_json: bool, **given: Any) -> None:
     """Make an ONNX file or a TensorRT engine, checked against its source.
 
     MODEL is zero, zero-rt, a retrieval model such as resnet18-lr, a checkpoint (the project's, or
-    a RAFT-Stereo .pth) or an ONNX file. With a calibration, the rig is baked in: the file takes
+    RAFT-Stereo's) or an ONNX file. With a calibration, the rig is baked in: the file takes
     raw frames of --size, and gives depth in metres too.
     """
     expected = (files := given.pop("expect")) and ExpectedDisparity(*files)
@@ -87,7 +88,7 @@ def command(source: str, output: Path, as_json: bool, **given: Any) -> None:
         )
     if rig and expected:
         raise InputError("--expect checks the network alone. Use it in an export with no rig.")
-    raft = RaftOptions(*map(given.pop, ("slow_fast", "context_norm", "corr_radius")))
+    raft = RaftOptions(*map(given.pop, ("slow_fast", "context_norm", "corr_radius", "weights")))
     model = load_model(source, given.pop("iters"), raft)
     with progress_bars() as bars:
         options, progress = ExportOptions(**given), build_progress(bars)

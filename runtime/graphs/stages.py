@@ -16,7 +16,7 @@ from edgestereo.runtime.graphs import resampling, steps
 from edgestereo.runtime.graphs.builder import GraphBuilder, total
 from edgestereo.runtime.graphs.layout import SIDES, FrameLayout
 from edgestereo.runtime.letterbox import TOO_NEAR_ABOVE
-from edgestereo.runtime.postprocess import SHARE_STEP
+from edgestereo.runtime.postprocess import HORIZON_PX, SHARE_STEP
 from edgestereo.runtime.result import DEFAULT_MIN_CONFIDENCE
 
 
@@ -72,7 +72,7 @@ def _pad(layout: FrameLayout) -> onnx.ModelProto:
 
 
 def _depth(layout: FrameLayout, names: Collection[str]) -> onnx.ModelProto:
-    """From the network's outputs to a result's maps, and to three numbers that sum them up."""
+    """From the network's outputs to a result's maps, and to four numbers that sum them up."""
     builder, letterbox, frame = GraphBuilder(), layout.letterbox, layout.letterbox.frame
     outputs = {name: builder.input(f"network_{name}", _shape(letterbox.padded)) for name in names}
     views = {
@@ -87,11 +87,12 @@ def _depth(layout: FrameLayout, names: Collection[str]) -> onnx.ModelProto:
     builder.output("too_near_mask", too_near.cast("float32"), _shape(frame), "uint8")
     confidence, sampled = resampling.subsample(maps["confidence"], frame, SHARE_STEP)
     near = resampling.subsample(maps["too_near"], frame, SHARE_STEP)[0] > TOO_NEAR_ABOVE
+    at_horizon = ~(resampling.subsample(maps["disparity"], frame, SHARE_STEP)[0] >= HORIZON_PX)
     shares = [
         mask.cast("float32").sum([1, 2]) / (sampled.width * sampled.height)
-        for mask in (confidence >= DEFAULT_MIN_CONFIDENCE, near)
+        for mask in (confidence >= DEFAULT_MIN_CONFIDENCE, near, at_horizon)
     ]
     # The sum is finite only if every output is.
     checksum = total(list(outputs.values())).sum([1, 2])
-    builder.output("summary", checksum.apply("Concat", *shares, axis=0), (3,))
+    builder.output("summary", checksum.apply("Concat", *shares, axis=0), (4,))
     return builder.graph
