@@ -116,7 +116,7 @@ def _record(size: Size) -> tuple[StereoFrame, dict[str, Any]]:
     pair = Preprocessor(model, None, None, None, level_rows=True)(frame)
     with Session(model) as session:
         outputs = session.run(pair.inputs)
-    recorded = {"summary": np.array([0, 0.8, 0], np.float32)}
+    recorded = {"summary": np.array([0, 0.8, 0, 0], np.float32)}
     for side, view in zip(("left", "right"), pair.views, strict=True):
         parts = pyramid(view)._asdict() | {"sample": sample_views([view])[0].copy()}
         recorded |= {f"{side}_{name}": each[None] for name, each in parts.items()}

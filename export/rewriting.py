@@ -10,7 +10,7 @@ import onnx
 from edgestereo.errors import InputError
 from edgestereo.export import samples
 from edgestereo.export.conversion import ExportOptions, check_precision, check_size_fits
-from edgestereo.export.graphs import Runner, check_graph, fix_size, plain_runner
+from edgestereo.export.graphs import Runner, check_graph, fix_size, plain_for_tensorrt, plain_runner
 from edgestereo.export.half import emulate_half, to_half
 from edgestereo.export.int8 import to_int8
 from edgestereo.export.parity import Parity, check_parity, default_tolerance, measure_parity
@@ -83,6 +83,8 @@ def convert(model: Model, options: ExportOptions) -> Converted:
     if size:
         check_size_fits(model, size)
     check_graph(graph := _source_graph(model), model.name)
+    if options.for_gpu:
+        graph = plain_for_tensorrt(graph)  # now, since quantised weights cannot be split
     steps = [precision] if precision != model.card.precision else []
     for step in [*steps, "fp16"] if options.for_gpu and precision == "int8" else steps:
         log.info("Converting %s to %s", model.name, step)
