@@ -87,7 +87,7 @@ def _depth(layout: FrameLayout, names: Collection[str]) -> onnx.ModelProto:
     builder.output("too_near_mask", too_near.cast("float32"), _shape(frame), "uint8")
     confidence, sampled = resampling.subsample(maps["confidence"], frame, SHARE_STEP)
     near = resampling.subsample(maps["too_near"], frame, SHARE_STEP)[0] > TOO_NEAR_ABOVE
-    at_horizon = resampling.subsample(maps["disparity"], frame, SHARE_STEP)[0] < HORIZON_PX
+    at_horizon = ~(resampling.subsample(maps["disparity"], frame, SHARE_STEP)[0] >= HORIZON_PX)
     shares = [
         mask.cast("float32").sum([1, 2]) / (sampled.width * sampled.height)
         for mask in (confidence >= DEFAULT_MIN_CONFIDENCE, near, at_horizon)
