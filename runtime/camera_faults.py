@@ -58,6 +58,7 @@ class CameraFaults:
         blind = [each for each in map(_blindness, _SIDES, views, smooth) if each]
         if blind or not before or before[0].shape != samples[0].shape:
             self._other_at_stop, self._details_at_last_move = [None, None], details
+            self._samples = [] if blind else samples
             return blind[:1]
         still, stalled = list(map(np.array_equal, before, samples)), self._stalled(details)
         problems = [
@@ -68,7 +69,7 @@ class CameraFaults:
         ]
         if not problems:
             self._moving_frames = self._resting_frames = 0
-        elif self._was_jolt(max(map(_change, details_before, details))):
+        elif self._was_jolt(max(map(_change, details_before, details))[0]):
             problems, self._other_at_stop, self._details_at_last_move = [], [None, None], details
         # A simulator's still scene has no noise either, but its clock runs.
         if all(still) and not elapsed_ns:
@@ -106,9 +107,9 @@ class CameraFaults:
 
         After video compression, a frozen view does not repeat exactly.
         """
-        changes = list(map(_change, self._details_at_last_move, details))
+        changes, widespread = zip(*map(_change, self._details_at_last_move, details), strict=True)
         stalled = [
-            changes[1 - side] > max(_MOVED_CHANGE, _FROZEN_RATIO * changes[side])
+            widespread[1 - side] > max(_MOVED_CHANGE, _FROZEN_RATIO * changes[side])
             and cv2.meanStdDev(details[1 - side])[1].item() > _MIN_DETAIL
             for side in (0, 1)
         ]
@@ -127,17 +128,18 @@ def _blindness(name: str, view: Image, smooth: Array) -> str | None:
     return None
 
 
-def _change(before: Array, after: Array) -> float:
-    """Return the second smallest change of detail among four upright strips, from 0 to 2.
+def _change(before: Array, after: Array) -> tuple[float, float]:
+    """Return the change of a view's detail, and the most that three of its four strips share.
 
-    So an object that only one camera sees counts for little, and a change of exposure for nothing.
+    Each is 1 minus a correlation, so a change of exposure is none. An object that only one camera
+    sees adds little to the second.
     """
     starts = np.linspace(0, before.shape[1], 4, endpoint=False, dtype=int)
-    shared, first, second = (
-        np.add.reduceat(np.einsum("yx,yx->x", a, b), starts)
-        for a, b in [(before, after), (before, before), (after, after)]
-    )
-    return float(np.sort(1 - (shared + 1) / (np.sqrt(first * second) + 1))[1])
+    products = [(before, after), (before, before), (after, after)]
+    by_strip = np.add.reduceat([np.einsum("yx,yx->x", *each) for each in products], starts, axis=1)
+    shared, first, second = np.column_stack([by_strip.sum(1), by_strip])
+    whole, *strips = (1 - (shared + 1) / (np.sqrt(first * second) + 1)).tolist()
+    return whole, sorted(strips)[1]
 
 
 def _shift_px(before: Array, after: Array) -> float:

@@ -162,6 +162,11 @@ def test_one_camera_twice_never_reads_as_free_space(estimator):
     assert not any(each.too_far.any() for each in frames)
 
 
+def test_depth_comes_back_with_a_view_that_was_black(estimator):
+    pairs = [(sliding(n)[0] * (n != 1), sliding(n)[1]) for n in range(5)]
+    assert flagged(replay(estimator, pairs), "left view is black") == [1]
+
+
 def test_a_capped_lens_with_noise_is_named(estimator):
     capped = np.random.default_rng(0).normal(16, 3, (160, 256)).clip(0).astype(np.uint8)
     assert flagged(replay(estimator, [(sliding(0)[0], capped)]), "right view is blank") == [0]
