@@ -1,9 +1,11 @@
 """Each guard of the simulated device trips, so the tests that pass on it mean something."""
 
 import numpy as np
+import onnx
 import pytest
 
 from edgestereo.export.engine import build_engine, tensorrt_logger
+from edgestereo.export.graphs import plain_for_tensorrt
 from tests import fake_device
 from tests.fake_device import MisuseError
 
@@ -17,13 +19,17 @@ def raw(monkeypatch):
 
 @pytest.fixture
 def execution(raw, tiny_onnx):
-    plan = build_engine(
-        tiny_onnx.read_bytes(), dict.fromkeys(("left", "right"), [(1, 64, 64, 3)] * 3)
-    ).plan
+    graph = plain_for_tensorrt(onnx.load(tiny_onnx)).SerializeToString()
+    plan = build_engine(graph, dict.fromkeys(("left", "right"), [(1, 64, 64, 3)] * 3)).plan
     runtime = raw.trt.Runtime(tensorrt_logger(raw.trt))
     engine = runtime.deserialize_cuda_engine(plan)
     raw.kept_alive = runtime, engine
     return engine.create_execution_context()
+
+
+def test_only_a_cast_reads_uint8(raw, tiny_onnx):
+    with pytest.raises(MisuseError, match="uint8 in Shape"):
+        build_engine(tiny_onnx.read_bytes())
 
 
 def bind(raw, execution, output_bytes=64 * 64 * 4):

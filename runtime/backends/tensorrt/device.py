@@ -12,7 +12,6 @@ import numpy as np
 from edgestereo.errors import BackendError
 from edgestereo.export.engine import BuildProgress, import_tensorrt, tensorrt_logger
 from edgestereo.formats.arrays import Array
-from edgestereo.formats.cache import CacheEntry
 from edgestereo.models.signature import Shape
 from edgestereo.runtime.backends.device import Device
 from edgestereo.runtime.backends.tensorrt.loaded_engine import checked, find_target, import_cuda
@@ -62,6 +61,8 @@ class TensorRtDevice(Device):
             )
 
     def load(self, name: str, graph: "onnx.ModelProto") -> None:
+        from edgestereo.formats.cache import CacheEntry
+
         def build() -> bytes:
             from edgestereo.export.checked_engine import build_plan
 
