@@ -149,7 +149,7 @@ phases = [{width = 64, height = 64, batch = 2, max_disparity_px = 16}]
 
 def test_a_study_keeps_its_back_end_its_confidence_head_and_its_results(tmp_path):
     """It holds two candidates timed on ONNX Runtime, of which the first was trained for a step."""
-    shutil.copy(FIXTURES / "0.1.0/study.db", tmp_path)
+    shutil.copy(FIXTURES / "study.db", tmp_path)
     options = "--objective", "latency", "--size", "64x64", "--trials", 2
     succeed("search", "--family", "zero-rt", *options, "-o", tmp_path)
     best = json.loads((tmp_path / "best.json").read_text())
