@@ -93,6 +93,7 @@ class JetsonProbe:
             if read_system_file(chip / "name") == "ina3221" and millivolts and milliamps:
                 rails_w[read_system_file(label)] = millivolts * milliamps / 1e6
         rails_w.pop("NC", None)
+        rails_w.pop("VDDQ_VDD2_1V8AO", None)  # an AGX Orin counts it in VIN_SYS_5V0 too
         # Where a board measures its input, the other rails are parts of that.
         return rails_w.get("VDD_IN") or sum(rails_w.values()) or None
 

@@ -5,7 +5,10 @@ services:
     extends: { file: services.yaml, service: live }
     command: [live, /dev/video0, --serve]
     devices:
-      - ${CAMERA:-/dev/video0}:/dev/video0
+      # The short form would split a path under /dev/v4l/by-path at its colons.
+      - source: ${CAMERA:-/dev/video0}
+        target: /dev/video0
+        permissions: rw
 volumes:
   cache:
   data:

@@ -1,7 +1,9 @@
 # Any CPU, x86-64 or arm64.
 ARG BASE_IMAGE=docker.io/library/debian:bookworm-slim
+# The base of the stage that compiles. It needs the same Python.
+ARG BUILD_IMAGE=${BASE_IMAGE}
 
-FROM ${BASE_IMAGE} AS build
+FROM ${BUILD_IMAGE} AS build
 COPY docker/packages.sh /build/
 RUN /build/packages.sh python3-venv g++
 COPY docker/locks /build/locks

@@ -14,12 +14,12 @@ base_has() {
 }
 install() {
     /build/tools/bin/pip --python "$venv/bin/python" install --no-cache-dir --no-deps \
-        --ignore-installed --require-hashes "$@"
+        --no-compile --ignore-installed --require-hashes "$@"
 }
 
 /build/tools/bin/pip install --no-cache-dir --no-deps --require-hashes -r "$locks/tools.txt"
 # The project's own markers read the build host's kernel, so the locks decide instead.
-install --only-binary :all: -r "$locks/runtime.txt"
+install --only-binary :all: -r "$locks/runtime.txt" -r "$locks/onnxruntime.txt"
 base_has cv2 || install --only-binary :all: -r "$locks/opencv.txt"
 if [ $# -gt 0 ]; then
     install --only-binary :all: -r "$locks/$1.txt"
@@ -31,7 +31,17 @@ if [ $# -gt 0 ]; then
     fi
 fi
 
-# The libraries' own tests and sample data are a fifth of their size.
+# What nothing loads: the libraries' tests, sample data and sources, and ONNX Runtime's C library,
+# of which its Python module holds a copy.
 cd "$venv"/lib/python3*/site-packages
-rm -rf onnx/test onnx/backend/test cv2/data/*.xml onnxruntime/transformers
+rm -rf onnx/test onnx/backend/test cv2/data/*.xml onnxruntime/transformers \
+    onnxruntime/capi/libonnxruntime.so*
 find . -type d -name tests -prune -exec rm -rf {} +
+find . -type f \( -name '*.pyx' -o -name '*.pyx.in' -o -name '*.pxd' -o -name '*.pyi' -o -name '*.cc' \) -delete
+# These wheels carry 50 MB of debug symbols.
+find av ml_dtypes yaml -name '*.so' -exec strip --strip-debug {} +
+"$venv/bin/python" -c "import av, ml_dtypes, yaml"
+# The service's user cannot write bytecode. It is left out where a start with a built engine
+# imports little or nothing.
+"$venv/bin/python" -m compileall -q \
+    -x '/(sympy|mpmath|pygments/lexers|numpy/(distutils|f2py)|onnxruntime/tools)/' .

@@ -4,7 +4,9 @@ import http.client
 import os
 import sys
 
-connection = http.client.HTTPConnection("127.0.0.1", int(os.environ["EDGESTEREO_PORT"]), timeout=3)
+host = os.environ.get("EDGESTEREO_HOST", "127.0.0.1").strip("[]")
+host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+connection = http.client.HTTPConnection(host, int(os.environ["EDGESTEREO_PORT"]), timeout=3)
 try:
     connection.request("GET", "/health")
     response = connection.getresponse()

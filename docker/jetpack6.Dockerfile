@@ -1,7 +1,9 @@
 # JetPack 6.1 and later: Python 3.10, and the base's OpenCV and TensorRT 10.3.
 ARG BASE_IMAGE=nvcr.io/nvidia/l4t-jetpack:r36.4.0
+# The base of the stage that compiles. It needs the same Python.
+ARG BUILD_IMAGE=${BASE_IMAGE}
 
-FROM ${BASE_IMAGE} AS build
+FROM ${BUILD_IMAGE} AS build
 COPY docker/packages.sh /build/
 RUN /build/packages.sh python3-venv python3-dev g++
 COPY docker/locks /build/locks

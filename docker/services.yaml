@@ -5,6 +5,8 @@ services:
     build:
       context: ..
       dockerfile: docker/${IMAGE:-jetpack6}.Dockerfile
+      # Docker 28.0 to 28.2 cannot make a bridge network on JetPack 6's kernel.
+      network: host
     runtime: ${RUNTIME:-nvidia}
     init: true
     cap_drop: [ALL]
@@ -24,14 +26,21 @@ services:
     extends: base
     restart: unless-stopped
     stop_grace_period: 20s
-    ports:
-      - ${PAGE_ADDRESS:-127.0.0.1}:${PAGE_PORT:-8750}:8750
+    network_mode: host
     env_file:
+      - page.env
       - { path: "${CONFIG_DIR:-./config}/live.env", required: false }
     environment:
       EDGESTEREO_CONFIG: /config/live.toml
+      # On the host's network this decides who can see the camera, so only PAGE_ADDRESS sets it.
+      EDGESTEREO_HOST: ${PAGE_ADDRESS:-127.0.0.1}
     volumes:
-      - ${CONFIG_DIR:-./config}:/config:ro
+      # Paths start in this folder. The link docker/config in it lets that name work as well.
+      - type: bind
+        source: ${CONFIG_DIR:-./config}
+        target: /config
+        read_only: true
+        bind: { create_host_path: false }
       - data:/data
     healthcheck:
       test: [CMD, python, /opt/edgestereo/health.py]

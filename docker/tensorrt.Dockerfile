@@ -1,7 +1,9 @@
 # Desktop and server GPUs, with TensorRT 10.11 and CUDA 12.9.
 ARG BASE_IMAGE=nvcr.io/nvidia/tensorrt:25.06-py3
+# The base of the stage that compiles. It needs the same Python.
+ARG BUILD_IMAGE=${BASE_IMAGE}
 
-FROM ${BASE_IMAGE} AS build
+FROM ${BUILD_IMAGE} AS build
 COPY docker/packages.sh /build/
 RUN /build/packages.sh python3-venv python3-dev g++
 COPY docker/locks /build/locks

@@ -3,6 +3,8 @@
 import importlib
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -21,9 +23,16 @@ def import_without_telemetry(name: str) -> Any:
     """Import a module with its library's telemetry off, unless the user has set the variable."""
     if (variable := _OPT_OUTS.get(name.partition(".")[0])) and not os.environ.get(variable):
         os.environ[variable] = "1"
-    blocked = sys.modules.setdefault(_OPENVINO_REPORTER, None) is None  # type: ignore[arg-type]
-    try:
+    with import_blocked(_OPENVINO_REPORTER):
         return importlib.import_module(name)
+
+
+@contextmanager
+def import_blocked(name: str) -> Iterator[None]:
+    """Make a package look absent inside the block, unless it is already loaded."""
+    blocked = sys.modules.setdefault(name, None) is None  # type: ignore[arg-type]
+    try:
+        yield
     finally:
         if blocked:
-            sys.modules.pop(_OPENVINO_REPORTER, None)
+            sys.modules.pop(name, None)

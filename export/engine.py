@@ -13,6 +13,17 @@ from edgestereo.models.signature import Shape
 
 log = logging.getLogger(__name__)
 
+_FOR_CUDA_12 = "pip install tensorrt-cu12 'cuda-bindings<13' pycuda"
+_INSTALL_REMEDY = (
+    "With the CUDA toolkit's nvcc on PATH, run: pip install 'edgestereo[tensorrt]', or for a CUDA "
+    f"12 driver: {_FOR_CUDA_12}. On a Jetson, install nvidia-jetpack and make the venv with "
+    "--system-site-packages."
+)
+_DLA_REMEDY = (
+    "On the Jetson itself, run: sudo apt install nvidia-l4t-dla-compiler && sudo ldconfig. A "
+    "container gets that library from the host, with --runtime nvidia."
+)
+
 # (phase, steps done, steps in all). A phase ends with the two counts equal.
 BuildProgress = Callable[[str, int, int], None]
 
@@ -33,9 +44,21 @@ def import_tensorrt() -> Any:
     try:
         return importlib.import_module("tensorrt")
     except (ImportError, OSError) as cause:
+        remedy = _DLA_REMEDY if "libnvdla_compiler" in str(cause) else _INSTALL_REMEDY
+        raise BackendError(f"TensorRT does not load ({cause}). {remedy}") from cause
+
+
+def start_tensorrt(trt: Any, kind: Any) -> Any:
+    """Return a new `trt.Builder` or `trt.Runtime`. Making one is TensorRT's first use of CUDA."""
+    logger = tensorrt_logger(trt)
+    try:
+        return kind(logger)
+    # The bindings raise a TypeError when TensorRT returns no object.
+    except (TypeError, RuntimeError) as cause:
         raise BackendError(
-            f"TensorRT does not load ({cause}). Run: pip install 'edgestereo[tensorrt]'. On a "
-            "Jetson, install python3-libnvinfer and make the venv with --system-site-packages."
+            f"TensorRT {trt.__version__} cannot start: {logger.pop_errors()}. pip's tensorrt is "
+            "for CUDA 13. If `edgestereo doctor` shows a driver for CUDA 12, run: pip uninstall "
+            f"tensorrt tensorrt-cu13 tensorrt-cu13-bindings tensorrt-cu13-libs && {_FOR_CUDA_12}"
         ) from cause
 
 
@@ -72,7 +95,7 @@ def build_engine(
     trt = import_tensorrt()
     logger = tensorrt_logger(trt)
     logger.pop_errors()
-    builder = trt.Builder(logger)
+    builder = start_tensorrt(trt, trt.Builder)
     # The flag's bit differs between versions.
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, logger)

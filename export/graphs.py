@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import onnx
 
 from edgestereo.errors import ModelError
-from edgestereo.export.onnx_runtime import import_onnxruntime, session_options
+from edgestereo.export.onnx_runtime import find_import_problem, import_onnxruntime, session_options
 from edgestereo.formats.arrays import Array, Size
-from edgestereo.telemetry import import_without_telemetry
+from edgestereo.telemetry import import_blocked, import_without_telemetry
 
 Arrays = dict[str, Array]
 Runner = Callable[[Arrays], Mapping[str, Array]]
@@ -28,10 +29,23 @@ def simplify_graph(graph: onnx.ModelProto) -> onnx.ModelProto:
     onnxslim = import_without_telemetry("onnxslim")
     # A later onnx package would stamp a version that JetPack's runtimes refuse.
     ir_version = graph.ir_version
-    slim: onnx.ModelProto = onnxslim.slim(graph, skip_fusion_patterns=["FusionGemm"])
+    simplify = partial(onnxslim.slim, skip_fusion_patterns=["FusionGemm"])
+    slim = _simplify_in_numpy(graph, simplify) if find_import_problem() else simplify(graph)
     slim.ir_version = ir_version
     del slim.graph.value_info[:]
     return slim
+
+
+def _simplify_in_numpy(
+    graph: onnx.ModelProto, simplify: Callable[[onnx.ModelProto], onnx.ModelProto]
+) -> onnx.ModelProto:
+    """Fold constants in NumPy, for which onnxslim would import ONNX Runtime."""
+    from edgestereo.export.numpy_runner import fold_constants
+
+    with import_blocked("onnxruntime"):
+        while fold_constants(graph := simplify(graph)):
+            pass
+    return graph
 
 
 def fix_size(graph: onnx.ModelProto, size: Size) -> onnx.ModelProto:
@@ -53,6 +67,10 @@ def element_types(graph: onnx.ModelProto) -> dict[str, int]:
 
 def plain_runner(graph: onnx.ModelProto) -> Runner:
     """Return a function that runs the graph on the CPU, node by node and with no optimisation."""
+    if find_import_problem():
+        from edgestereo.export.numpy_runner import run_graph
+
+        return _reporting_failure(partial(run_graph, graph))
     onnxruntime, options = import_onnxruntime(), session_options()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
@@ -61,10 +79,13 @@ def plain_runner(graph: onnx.ModelProto) -> Runner:
         graph.SerializeToString(), options, ["CPUExecutionProvider"]
     )
     names = [output.name for output in graph.graph.output]
+    return _reporting_failure(lambda x: dict(zip(names, session.run(names, x), strict=True)))
 
-    def run(inputs: Arrays) -> Arrays:
+
+def _reporting_failure(runner: Runner) -> Runner:
+    def run(inputs: Arrays) -> Mapping[str, Array]:
         try:
-            return dict(zip(names, session.run(names, inputs), strict=True))
+            return runner(inputs)
         # A NaN becomes a look-up out of bounds. ONNX Runtime's errors share no base class.
         except Exception as cause:
             raise ModelError(

@@ -11,6 +11,7 @@ import onnx
 
 from edgestereo.export.dataflow import feature_nodes
 from edgestereo.export.graphs import Arrays
+from edgestereo.export.onnx_runtime import import_onnxruntime
 from edgestereo.telemetry import import_without_telemetry
 
 # Narrower layers cost little, and are depthwise or work on the pixels or the disparity itself.
@@ -32,6 +33,7 @@ def quantisable_convolutions(graph: onnx.ModelProto) -> list[str]:
 
 def to_int8(graph: onnx.ModelProto, samples: Iterable[Arrays]) -> onnx.ModelProto:
     """Return a copy whose wide spatial convolutions read INT8 inputs and weights, the rest FP32."""
+    import_onnxruntime()  # it refuses where the import could crash
     quantization, batches = import_without_telemetry("onnxruntime.quantization"), iter(samples)
 
     class Reader(quantization.CalibrationDataReader):  # type: ignore[misc,name-defined]

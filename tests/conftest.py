@@ -1,7 +1,6 @@
 import importlib.util
 import os
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +19,22 @@ settings.load_profile("quick")
 # On small tensors, threads mostly wait for each other, above all on a busy machine.
 if importlib.util.find_spec("torch"):
     importlib.import_module("torch").set_num_threads(1)
+
+# These start first, so that no worker is left alone with one of them at the end.
+_LONGEST_GROUPS = ("test_containers", "test_install", "native", "test_arm", "test_jetson_page")
+
+
+def _group(item):
+    """Tests that share costly fixtures: a file's, and those that compile the kernels' harness."""
+    return "native" if item.path.parent.name == "native" else item.path.stem
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        for item in items:
+            item.add_marker(pytest.mark.xdist_group(_group(item)))
+        items.sort(key=lambda item: _group(item) not in _LONGEST_GROUPS)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -65,11 +80,7 @@ def tiny_checkpoint(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny_onnx(request):
-    # A run with no torch is handed one.
-    if given := os.environ.get("EDGESTEREO_TINY_ONNX"):
-        return Path(given)
-    tiny_checkpoint = request.getfixturevalue("tiny_checkpoint")
+def tiny_onnx(tiny_checkpoint):
     succeed("export", tiny_checkpoint, "-o", path := tiny_checkpoint.with_suffix(".onnx"))
     return path
 

@@ -27,6 +27,8 @@ from edgestereo.cli.stream_options import (
 )
 from edgestereo.cli.terminal import logged_build_progress, print_json, say
 from edgestereo.runtime.estimator import DepthEstimator
+from edgestereo.runtime.health import StreamStatus
+from edgestereo.runtime.sinks.base import Sink
 from edgestereo.runtime.sinks.preview import Preview
 from edgestereo.runtime.sinks.recording import RecordingSink
 from edgestereo.runtime.sources.registry import find_source
@@ -61,15 +63,22 @@ def command(
     with stop_on_signal() as stop, ExitStack() as held:
         estimator = DepthEstimator(**modelling, rig=rig, progress=logged_build_progress())
         held.enter_context(estimator)
-        run = RunSettings(depth_filter, estimator.card.name, reading["swap"], has_rig)
+        run = RunSettings(
+            depth_filter,
+            estimator.card,
+            reading["swap"],
+            has_rig,
+            is_live=find_source(source).live,
+            is_service=given["serve"] or given["ros"],
+        )
         sinks = [held.enter_context(closing(each)) for each in open_sinks(run, given)]
         preview = Preview(depth_filter)
         sinks += [preview] * (viewing["serve"] or viewing["window"])
         stream = estimator.stream(source, right_source, rectified=given["rectified"], **reading)
-        monitor = Monitor(preview, lambda: stream.status)
+        monitor = Monitor(preview, lambda: _with_warnings(stream.status, sinks))
         with stream, monitor.showing(**viewing):
             count = stream.write_to(sinks, frames, lambda: stop.is_set() or not monitor.update())
-            status = replace(stream.status, frames=count)
+            status = replace(_with_warnings(stream.status, sinks), frames=count)
     recordings = (each.recording for each in sinks if isinstance(each, RecordingSink))
     recording = next(recordings, None)
     if as_json:
@@ -80,3 +89,9 @@ def command(
             f"{status}"
             + (f"; recorded {recording.added} in {recording.folder}" if recording else "")
         )
+
+
+def _with_warnings(status: StreamStatus, sinks: list[Sink]) -> StreamStatus:
+    """Add the sinks' warnings. They are not problems, which would withhold the depth."""
+    of_sinks = [each.warning for each in sinks if each.warning]
+    return replace(status, warnings=(*status.warnings, *of_sinks))

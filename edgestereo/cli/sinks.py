@@ -10,6 +10,7 @@ import click
 
 from edgestereo.cli.options import PATH, FiniteRange, choice
 from edgestereo.errors import CalibrationError
+from edgestereo.models.card import ModelCard
 from edgestereo.runtime.result import DepthFilter
 from edgestereo.runtime.sinks.base import Sink
 from edgestereo.runtime.sinks.recording import RecordingSink
@@ -22,9 +23,11 @@ class RunSettings(NamedTuple):
     """What a sink may need to know about the run."""
 
     depth_filter: DepthFilter
-    model_name: str
+    model: ModelCard
     swap: bool
     has_rig: bool
+    is_live: bool  # whether the source drops the frames that are not taken
+    is_service: bool  # whether other programs take depth from this run, by the page or ROS
 
 
 OpenSink = Callable[..., Sink | None]
@@ -57,7 +60,17 @@ def open_sinks(run: RunSettings, values: dict[str, Any]) -> Iterator[Sink]:
 )
 def _recording(run: RunSettings, record: Path | None, record_max_mb: float | None) -> Sink | None:
     if record:
-        return RecordingSink(record, run.depth_filter, run.model_name, record_max_mb, swap=run.swap)
+        # A file can be run again into another folder, but a camera's frames would be lost. A
+        # service that exits is restarted into the same error, and its robot has no depth.
+        return RecordingSink(
+            record,
+            run.depth_filter,
+            run.model,
+            record_max_mb,
+            swap=run.swap,
+            in_parts=run.is_live or run.is_service,
+            expendable=run.is_service,
+        )
     if record_max_mb:
         log.warning("--record-max-mb does nothing without --record.")
     return None

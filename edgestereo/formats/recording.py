@@ -1,8 +1,8 @@
 """A folder of numbered frames with their timestamps, which only ever grows."""
 
 import csv
+import itertools
 import os
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -28,11 +28,16 @@ class RecordingCard(Record):
     swap: bool = False  # whether the source's first view was taken as the right one
     steps_per_unit: int | None = None  # of a PNG, in a metre or a pixel
     model: str | None = None
+    weights_sha256: str | None = None  # tells models of one name apart; 0.1.0 did not store it
     kept: dict[str, float | None] | None = None
 
 
 class RecordingFullError(OutputError):
     """The user's own cap is reached."""
+
+
+class RecordingMismatchError(OutputError):
+    """The folder holds frames that were made with other settings."""
 
 
 class Recording:
@@ -42,7 +47,8 @@ class Recording:
         # It is slow to import, and reading a recording has no use for it.
         from filelock import FileLock, Timeout
 
-        self.folder, self.added, self._max_mb = folder, 0, max_mb
+        self.root = self.folder = folder  # frames go into `folder`, which may become a part
+        self.added, self._max_mb = 0, max_mb
         check_writable(folder / CARD_NAME)
         self._is_new = not folder.exists()
         folder.mkdir(parents=True, exist_ok=True)
@@ -55,13 +61,12 @@ class Recording:
         except Timeout as cause:
             raise OutputError(f"Another process records in {folder}. Choose another.") from cause
         self._card: RecordingCard | None = None
-        self._bytes = self._next = self._shift_ns = 0
-        for each in [folder, *filter(Path.is_dir, entries)]:
-            remove_unfinished(each)
-            for entry in os.scandir(each):
-                self._bytes += entry.stat().st_size * entry.is_file()
-                if number := re.fullmatch(r"(\d+)\.png", entry.name):
-                    self._next = max(self._next, int(number[1]) + 1)
+        self._shift_ns, self._is_first_frame, self._bytes = 0, True, 0
+        # The cap covers the folder's parts too.
+        for parent, _, _ in os.walk(folder):
+            remove_unfinished(Path(parent))
+            self._bytes += sum(each.stat().st_size for each in os.scandir(parent) if each.is_file())
+        self._next = _next_number(folder)
 
     def describe(self, card: RecordingCard, rig: bytes | None = None) -> None:
         """Write the card and the rig, or refuse if the folder has others. Call it before `add`."""
@@ -72,9 +77,12 @@ class Recording:
             text = read_text(card_path, _MAX_CARD_MB)
             stored = parse_stored(RecordingCard, text, card_path, OutputError)
             changed = [key for key, value in card if getattr(stored, key) != value]
+            if "weights_sha256" in changed:
+                changed.remove("weights_sha256")
+                changed += ["model"] * bool(stored.weights_sha256 and "model" not in changed)
             changed += ["rig"] * bool(rig and rig_path.exists() and rig_path.read_bytes() != rig)
             if changed:
-                raise OutputError(
+                raise RecordingMismatchError(
                     f"{self.folder} holds a recording with another {' and '.join(changed)}. "
                     "Record into a new folder."
                 )
@@ -84,16 +92,26 @@ class Recording:
         write_atomically(files)
         self._card, self._bytes = card, self._bytes + sum(map(len, files.values()))
 
+    def describe_in_part(self, card: RecordingCard, rig: bytes | None = None) -> None:
+        """Like `describe`, but move on to the first subfolder `part-N` that is new or matches."""
+        for number in itertools.count(1):
+            self.folder = self.root / f"part-{number}" if number > 1 else self.root
+            self._card = None
+            with suppress(RecordingMismatchError):
+                self.describe(card, rig)
+                break
+        self._next, self._is_first_frame = _next_number(self.folder), True
+
     def add(self, timestamp_ns: int, pngs: Mapping[str, bytes]) -> None:
         """Store a PNG in each subfolder that `pngs` names, and the timestamp: all, or nothing."""
         name = f"{self._next:06d}"
-        if not self.added:
+        if self._is_first_frame:
             self._shift_ns = self._shift_to_follow(timestamp_ns)
         line = f"{name},{timestamp_ns + self._shift_ns}\n".encode()
         files = {self.folder / kind / f"{name}.png": content for kind, content in pngs.items()}
         total = self._bytes + len(line) + sum(map(len, files.values()))
         if self._max_mb is not None and total > self._max_mb * 1e6:
-            raise RecordingFullError(f"{self.folder} has reached its cap of {self._max_mb:g} MB.")
+            raise RecordingFullError(f"{self.root} has reached its cap of {self._max_mb:g} MB.")
         write_atomically(files)
         try:
             self._append(line)
@@ -104,6 +122,7 @@ class Recording:
                 f"Cannot write in {self.folder}: {cause.strerror}. Free some space."
             ) from cause
         self._bytes, self._next, self.added = total, self._next + 1, self.added + 1
+        self._is_first_frame = False
 
     def _shift_to_follow(self, first_ns: int) -> int:
         """Return what to add to a video's times, which start at 0, so that they follow on."""
@@ -132,8 +151,13 @@ class Recording:
         self._lock.release()
         if self._is_new and self._card is None:
             with suppress(OSError):
-                (self.folder / ".lock").unlink(missing_ok=True)
-                self.folder.rmdir()
+                (self.root / ".lock").unlink(missing_ok=True)
+                self.root.rmdir()
+
+
+def _next_number(folder: Path) -> int:
+    stems = (path.stem for path in folder.glob("*/*.png"))
+    return 1 + max((int(stem) for stem in stems if stem.isdecimal()), default=-1)
 
 
 def read_timestamps(folder: Path) -> dict[str, int]:

@@ -8,6 +8,7 @@ from edgestereo.export.conversion import check_precision
 from edgestereo.models.base import EngineModel, Model
 from edgestereo.models.bundled import is_bundled
 from edgestereo.models.torch_models import CheckpointModel
+from edgestereo.runtime import gpu
 from edgestereo.runtime.backends.base import Backend, Precision
 from edgestereo.runtime.backends.native.library import KernelsMissingError
 from edgestereo.runtime.backends.registry import BACKENDS, CPU_RUNTIMES, FASTEST
@@ -41,9 +42,19 @@ def choose_backend(
             continue
         log.info("Running %s on %s in %s", model.name, kind.name, chosen)
         if not kind.on_gpu and has_nvidia_hardware():
-            log.warning("Running on the CPU, though this machine has an NVIDIA GPU. %s", reasons[0])
+            _warn_of_idle_gpu(reasons[0])
         return kind, chosen
     raise BackendError("\n".join(reasons))
+
+
+def _warn_of_idle_gpu(reason: str) -> None:
+    # It needs no compiler, but does need a working driver, and PyPI has no build for JetPack 6.
+    if gpu.find_gpu() and not gpu.TEGRA_RELEASE.exists():
+        reason += (
+            " An easier way to use the GPU is: pip install 'onnxruntime-gpu[cuda,cudnn]', below "
+            "version 1.27 for a CUDA 12 driver."
+        )
+    log.warning("Running on the CPU, though this machine has an NVIDIA GPU. %s", reason)
 
 
 def _candidates(model: Model) -> list[type[Backend]]:

@@ -10,6 +10,8 @@ class Sink(ABC):
 
     # Once a sink is finished it gets no more frames. A run ends when all its sinks are.
     finished = False
+    # What the user should know, such as why it finished. The status and `/health` show it.
+    warning: str | None = None
 
     @abstractmethod
     def write(self, frame: DepthFrame) -> None: ...

@@ -27,7 +27,8 @@ class CameraSource(LiveSource):
 
     def __init__(self, names: Sequence[str], options: SourceOptions) -> None:
         super().__init__(names, options)
-        self._devices = [make_device(name, options) for name in names]
+        views = 2 if len(names) == 1 else 1
+        self._devices = [make_device(name, options, views) for name in names]
         self._faults: list[str | None] = [None for _ in names]
         self._size: Size | None = options.capture_size
         try:

@@ -45,11 +45,23 @@ def stable_path(device: Path) -> Path:
     return device if device.is_symlink() else next(same, device)
 
 
-def csi_pipeline(source: str, options: SourceOptions) -> str:
+def choose_size(own: Size, options: SourceOptions, views: int) -> Size:
+    """Return the frame size to ask of a camera that starts at `own`, and sends one view or two."""
+    rig = options.rig
+    # A fit, or a focal length for the frames given, says that they are not the calibrated ones.
+    if options.capture_size or not rig or rig.fit or rig.focal_is_fixed:
+        return options.capture_size or own
+    across, down = (views, 1) if options.layout == "side-by-side" else (1, views)
+    modes = (mode.size for mode in rig.modes if mode.size)
+    calibrated = [Size(each.width * across, each.height * down) for each in modes]
+    return own if own in calibrated or not calibrated else calibrated[0]
+
+
+def csi_pipeline(source: str, options: SourceOptions, views: int = 1) -> str:
     """Return the GStreamer pipeline of a Jetson's CSI camera. Only numbers go into it."""
     if not (match := re.fullmatch(r"csi:(?://)?(\d{1,2})", source)):
         raise InputError(f"{redacted(source)!r} is not a CSI camera. Give csi:0 or csi:1.")
-    width, height = options.capture_size or _CSI_SIZE
+    width, height = choose_size(_CSI_SIZE, options, views)
     return (
         f"nvarguscamerasrc sensor-id={int(match[1])} ! video/x-raw(memory:NVMM),format=NV12,"
         f"width={width:d},height={height:d},framerate={round(options.fps or _CSI_FPS)}/1 ! "
@@ -58,10 +70,10 @@ def csi_pipeline(source: str, options: SourceOptions) -> str:
     )
 
 
-def make_device(name: str, options: SourceOptions) -> "NetworkDevice | LocalDevice":
+def make_device(name: str, options: SourceOptions, views: int) -> "NetworkDevice | LocalDevice":
     if options.pixel_format and (_URL.match(name) or name.startswith(("csi:", "gst:"))):
         raise InputError("Only a USB camera has a choice of --pixel-format. Leave it out.")
-    return NetworkDevice(name) if _URL.match(name) else LocalDevice(name, options)
+    return NetworkDevice(name) if _URL.match(name) else LocalDevice(name, options, views)
 
 
 class NetworkDevice:
@@ -94,8 +106,8 @@ class NetworkDevice:
 class LocalDevice:
     """A USB camera or a GStreamer pipeline. It has the methods of `NetworkDevice`."""
 
-    def __init__(self, source: str, options: SourceOptions) -> None:
-        self.name, self._options = redacted(source), options
+    def __init__(self, source: str, options: SourceOptions, views: int) -> None:
+        self.name, self._options, self._views = redacted(source), options, views
         self._capture = cv2.VideoCapture()
         self._target: str | int | Path = source
         if source.startswith(("csi:", "gst:")):
@@ -104,7 +116,7 @@ class LocalDevice:
                     "This OpenCV has no GStreamer. Use the system's: uninstall pip's "
                     "opencv-python packages, and make the venv with --system-site-packages."
                 )
-            self._target = source[4:] if source[0] == "g" else csi_pipeline(source, options)
+            self._target = source[4:] if source[0] == "g" else csi_pipeline(source, options, views)
             self._api = cv2.CAP_GSTREAMER
             self._hint = "Check the camera's mode, and on a Jetson that nvargus-daemon runs."
         elif sys.platform == "linux":
@@ -144,9 +156,11 @@ class LocalDevice:
                     f"{self.name} has no {options.pixel_format}. "
                     "List its modes with v4l2-ctl --list-formats-ext."
                 )
-        if options.capture_size:
-            capture.set(cv2.CAP_PROP_FRAME_WIDTH, options.capture_size.width)
-            capture.set(cv2.CAP_PROP_FRAME_HEIGHT, options.capture_size.height)
+        sides = cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT
+        own = Size(*(round(capture.get(side)) for side in sides))
+        if (wanted := choose_size(own, options, self._views)) != own:
+            for side, length_px in zip(sides, wanted, strict=True):
+                capture.set(side, length_px)
         if options.fps:
             capture.set(cv2.CAP_PROP_FPS, options.fps)
 

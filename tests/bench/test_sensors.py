@@ -42,12 +42,12 @@ def test_an_orin_nx_reports_its_input_rail(tmp_path, monkeypatch):
     assert probe().throttled
 
 
-def test_an_agx_orin_reports_the_sum_of_its_rails(tmp_path, monkeypatch):
+def test_an_agx_orin_reports_the_sum_of_its_separate_rails(tmp_path, monkeypatch):
     first = rails("hwmon1", ("VDD_GPU_SOC", 1000), ("VDD_CPU_CV", 400), ("VIN_SYS_5V0", 800))
     second = rails("hwmon2", ("NC", 50), ("VDDQ_VDD2_1V8AO", 200))
     write_tree(tmp_path, first | second | {"var/lib/nvpmodel/status": "pmode:0002 fmode:quiet"})
     monkeypatch.setenv("PATH", "")
-    assert sensors.JetsonProbe(tmp_path)() == Sensors(watts=12, power_mode="mode 2")
+    assert sensors.JetsonProbe(tmp_path)() == Sensors(watts=11, power_mode="mode 2")
 
 
 def test_nvml_gives_what_it_supports(monkeypatch):

@@ -93,6 +93,55 @@ def test_a_recording_is_continued_and_never_overwritten_or_mixed(video, tmp_path
     assert "holds other files" in fail("live", video, *QUICK, "--record", tmp_path)
 
 
+def test_a_service_records_another_model_or_setting_into_a_part(video, camera, tmp_path):
+    out = tmp_path / "out"
+
+    def serve(*options):
+        page = "--serve", "--port", 0, "--frames", 1
+        return succeed_json("live", video, *QUICK, *RIG, "--record", out, *page, *options)
+
+    serve()
+    before = {name: (out / name).read_bytes() for name in files_under(out)}
+    serve("--model", "zero")
+    serve("--model", "zero")
+    succeed("live", camera.url, *QUICK, "--record", out, "--frames", 1)
+    assert before == {name: (out / name).read_bytes() for name in before}
+    assert len(recorded(out)) == len(recorded(out / "part-3", "disparity")) == 1
+    assert np.median(recorded(out / "part-2")[1]) == pytest.approx(5000, rel=0.03)
+    assert json.loads((out / "part-2/recording.json").read_text())["model"] == "zero"
+    serve()
+    assert len(recorded(out)) == 2
+    total_mb = sum((out / name).stat().st_size for name in files_under(out)) / 1e6
+    assert serve("--record-max-mb", total_mb + 0.0001)["recorded"] == 0
+
+
+def test_other_weights_under_the_same_name_are_not_mixed_in(video, tmp_path):
+    options = "live", video, *QUICK, "--frames", 1, "--record", tmp_path / "out"
+    succeed(*options)
+    card = json.loads((path := tmp_path / "out/recording.json").read_text())
+    path.write_text(json.dumps(card | {"weights_sha256": card["weights_sha256"][::-1]}))
+    assert "with another model. " in fail(*options)
+
+
+@pytest.mark.parametrize("cause", ["reached its cap", "File too large"])
+def test_a_service_keeps_its_depth_and_warns_when_it_cannot_record(camera, tmp_path, cause):
+    log, options = tmp_path / "log", ["--record", tmp_path / "out", "--serve", "--port", 0]
+    options += ["--record-max-mb", 0.002] * (cause == "reached its cap")
+
+    def fill():
+        if cause == "File too large":
+            resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+
+    with running("live", camera.url, *QUICK, *RIG, *options, log=log, preexec_fn=fill):
+        url = served_url(log)
+        (warning,) = wait_for(lambda: health(url)["warnings"])
+        assert warning.endswith("Recording has stopped.")
+        assert cause in warning
+        before = health(url)["frames"]
+        wait_for(lambda: (now := health(url))["frames"] > before and now["healthy"])
+        assert fetch(f"{url}distance?x=0.6&y=0.5")[0] == 200
+
+
 def test_a_recording_stays_under_its_cap(video, tmp_path):
     succeed("live", video, *QUICK, *RIG, "--frames", 2, "--record", tmp_path / "two")
     cap = sum(each.stat().st_size for each in (tmp_path / "two").rglob("*.*")) + 100

@@ -1,11 +1,13 @@
 """The `tensorrt` back end, which runs a user's engine or one from the cache."""
 
+import importlib
 import logging
 import weakref
 from collections.abc import Mapping
 
 from edgestereo.errors import ModelError
 from edgestereo.export.conversion import ExportOptions
+from edgestereo.export.engine import import_tensorrt, start_tensorrt
 from edgestereo.formats.arrays import Array
 from edgestereo.models.base import EngineModel, Model
 from edgestereo.models.engine_card import SizeRange
@@ -28,7 +30,15 @@ class TensorRtBackend(Backend):
 
     @classmethod
     def check(cls) -> str:
-        return find_target().tensorrt
+        version, trt = find_target().tensorrt, import_tensorrt()
+        # A TensorRT for a newer CUDA than the driver's imports, and fails only when it is used.
+        context = importlib.import_module("pycuda.driver").Device(0).retain_primary_context()
+        context.push()
+        try:
+            start_tensorrt(trt, trt.Runtime)
+        finally:
+            context.pop()
+        return version
 
     @classmethod
     def check_model(cls, model: Model) -> None:

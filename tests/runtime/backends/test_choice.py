@@ -5,6 +5,7 @@ import onnxruntime
 import pytest
 
 from edgestereo import BackendError, DepthEstimator, InputError, ModelError
+from edgestereo.export.engine import build_engine, import_tensorrt
 from edgestereo.runtime import gpu
 
 without_gpu = pytest.mark.skipif(gpu.has_nvidia_hardware(), reason="needs a machine with no GPU")
@@ -39,6 +40,31 @@ def test_auto_warns_of_a_gpu_left_idle(unusable_gpu, caplog):
     assert DepthEstimator().backend == "native"
     assert "has an NVIDIA GPU" in caplog.text
     assert "edgestereo[tensorrt]" in caplog.text
+    assert "onnxruntime-gpu[cuda,cudnn]" in caplog.text
+
+
+@without_gpu
+def test_a_tensorrt_for_another_cuda_is_passed_over_with_the_remedy(device, monkeypatch):
+    def fail_to_start(logger):
+        logger.log(device.trt.ILogger.Severity.ERROR, "CUDA initialization failure with error: 35")
+        raise TypeError("pybind11::init(): factory function returned nullptr")
+
+    for name in ("Runtime", "Builder"):
+        monkeypatch.setattr(device.trt, name, fail_to_start)
+    assert DepthEstimator().backend == "native"
+    with pytest.raises(BackendError, match=r"error: 35.*install tensorrt-cu12"):
+        DepthEstimator(backend="tensorrt")
+    with pytest.raises(BackendError, match="install tensorrt-cu12"):
+        build_engine(b"")
+
+
+def test_a_missing_dla_library_names_its_package(monkeypatch, tmp_path):
+    cause = "libnvdla_compiler.so: cannot open shared object file"
+    (tmp_path / "tensorrt.py").write_text(f"raise ImportError({cause!r})")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "tensorrt", raising=False)
+    with pytest.raises(BackendError, match="apt install nvidia-l4t-dla-compiler"):
+        import_tensorrt()
 
 
 @without_gpu

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 
-from edgestereo import BackendError, DepthEstimator, InputError, ModelError
+from edgestereo import BackendError, DepthEstimator, InputError, ModelError, Rig
 from edgestereo.bench.mjpeg import MjpegCamera, read_counter
 from edgestereo.formats.arrays import Size
 from edgestereo.runtime.sources import devices, registry
@@ -110,6 +110,7 @@ class UsbCamera:
 
     def __init__(self, opened):
         self.opened, self.settings, self.node = opened, {}, None
+        self.own_mode = {cv2.CAP_PROP_FRAME_WIDTH: 640, cv2.CAP_PROP_FRAME_HEIGHT: 480}
 
     def open(self, target, api, parameters):
         assert api == cv2.CAP_V4L2
@@ -122,7 +123,7 @@ class UsbCamera:
 
     def get(self, key):
         stamp_ms = 1000 * (time.monotonic() - 0.5)
-        return stamp_ms if key == cv2.CAP_PROP_POS_MSEC else self.settings[key]
+        return stamp_ms if key == cv2.CAP_PROP_POS_MSEC else (self.own_mode | self.settings)[key]
 
     def grab(self):
         time.sleep(0.02)
@@ -159,6 +160,44 @@ def test_a_usb_camera_is_found_again_under_another_number(estimator, tmp_path, m
         wait_for(lambda: "Retrying" in str(stream.status.problems))
         plug("video2")
         wait_for(lambda: opened[-1] == "video2" and stream.status.healthy)
+
+
+def rig_of(width, height, **details):
+    return Rig(focal_px=500, baseline_m=0.1, size=(width, height), **details)
+
+
+@pytest.mark.parametrize(
+    ("options", "cameras", "asked"),
+    [
+        ({"rig": rig_of(800, 600)}, 1, [1600, 600]),
+        ({"rig": rig_of(800, 600), "layout": "top-bottom"}, 1, [800, 1200]),
+        ({"rig": rig_of(800, 600)}, 2, [800, 600]),
+        ({"rig": rig_of(800, 600), "capture_size": "384x96"}, 1, [384, 96]),
+        ({"rig": rig_of(800, 600, fit="resize")}, 2, []),
+        ({"rig": rig_of(800, 600, other_modes=(rig_of(640, 480),))}, 2, []),
+        ({"rig": Rig(focal_px=500, baseline_m=0.1)}, 1, []),
+    ],
+)
+def test_a_camera_is_asked_for_the_calibrated_size(options, cameras, asked, monkeypatch):
+    usb = UsbCamera([])
+    usb.open = usb.grab = lambda *_: True
+    usb.release = lambda: None
+    monkeypatch.setattr(cv2, "VideoCapture", lambda: usb)
+    options = SourceOptions(**options)
+    CameraSource(["0", "2"][:cameras], options).close()
+    assert list(usb.settings.values()) == asked
+    if asked:
+        assert "width={},height={},".format(*asked) in csi_pipeline("csi:0", options, 3 - cameras)
+
+
+@pytest.mark.parametrize(("version", "count"), [("4.5.4", 0), ("4.6.0", 0), ("4.10.0", 4)])
+def test_only_an_opencv_that_takes_timeouts_is_given_them(version, count, monkeypatch):
+    monkeypatch.setattr(cv2, "__version__", version)
+    monkeypatch.setattr(cv2, "VideoCapture", lambda: capture)
+    monkeypatch.setattr(cv2.videoio_registry, "hasBackend", lambda _: True)
+    capture = Mock()
+    devices.make_device("csi:0", SourceOptions(), 1).open()
+    assert len(capture.open.call_args.args[2]) == count
 
 
 def test_a_fault_in_the_network_reaches_the_reader_and_closing_stops_the_stream(camera):
