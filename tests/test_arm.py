@@ -1,6 +1,7 @@
 """The package on aarch64: Debian's Python and PyPI's wheels for it, under qemu."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -9,6 +10,16 @@ from tests.install_support import copy_tree, installed_command, outside_the_chec
 from tests.support import run
 
 pytestmark = pytest.mark.slow
+_ORIN_CORE = """\
+processor\t: {}
+Features\t: fp asimd
+CPU implementer\t: 0x41
+CPU architecture: 8
+CPU variant\t: 0x0
+CPU part\t: 0xd42
+CPU revision\t: 1
+
+"""
 
 
 @pytest.fixture
@@ -28,6 +39,9 @@ def arm_python(tmp_path):
     run(*apt, "install", "--download-only", "--no-install-recommends", "python3", "libstdc++6")
     for package in state.glob("archives/*.deb"):
         run("dpkg-deb", "--extract", package, root)
+    # qemu looks for a file under the root first. ONNX Runtime crashes on reading an x86 cpuinfo.
+    (root / "proc").mkdir(exist_ok=True)
+    (root / "proc/cpuinfo").write_text("".join(map(_ORIN_CORE.format, range(os.cpu_count()))))
     # A script in the binary's place lets Python start itself again, as an installer has it do.
     python = (root / "usr/bin/python3").resolve()
     binary = python.rename(root / "python")
