@@ -11,7 +11,7 @@ from edgestereo.cli.training_options import (
     budget_options,
     device_options,
     prepare_process,
-    run_lesson,
+    run_training,
     workers_option,
 )
 from edgestereo.errors import needs_extra
@@ -44,7 +44,7 @@ def train(source: str, output: Path, data: Path | None, threads: int | None, **g
     running = {key: given.pop(key) for key in ("device", "workers", "as_json")}
     recipe = load_recipe(source, **given)
     task = RetrievalTask(recipe, data or Path(source).parent, output)
-    run_lesson(task, recipe, output, **running)
+    run_training(task, recipe, output, **running)
 
 
 @click.command("eval")

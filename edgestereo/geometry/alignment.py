@@ -15,7 +15,7 @@ from edgestereo.geometry.sparse_matching import (
 )
 from edgestereo.geometry.vertical_alignment import Drift, fit_drift
 
-SWAPPED = "The views look swapped. Give the left camera's view first, or add --swap."
+SWAPPED = "The views look swapped. Give the left camera's view first, or turn --swap on or off."
 SAME_PICTURE = "The two views are one picture. Give the other camera's view too."
 UNRECTIFIED = (
     "The views look unrectified: their rows do not line up. Give the cameras' calibration or "
@@ -28,7 +28,7 @@ _USUAL_DRIFT_PX, _CONFIRMING_REACH_PX = 0.6, (96, 24)
 # At a quarter of the size, for pairs that match nowhere near their own rows.
 _WIDE_REACH_PX, _MIN_WIDE_MATCHES = (64, 24), 4
 _MIN_MATCHES, _CONCLUSIVE_SHARE, _MAJORITY = 6, 0.25, 0.75
-_MIN_DISPARITY_PX, _SAME_PLACE_PX = 1.0, 0.1
+_MIN_DISPARITY_PX, _SAME_PLACE_PX = 1.0, 0.25
 
 
 class ViewCheck(NamedTuple):
@@ -38,10 +38,21 @@ class ViewCheck(NamedTuple):
     drift: Drift | None = None
 
 
-def check_views(left: Image, right: Image) -> ViewCheck:
+class Pyramid(NamedTuple):
+    """All that the check reads of a view: its grey levels, and their `cv2.pyrDown`."""
+
+    grey: Array
+    half: Array
+
+
+def pyramid(view: Image | Pyramid) -> Pyramid:
+    return view if isinstance(view, Pyramid) else Pyramid(grey := to_grey(view), cv2.pyrDown(grey))
+
+
+def check_views(left: Image | Pyramid, right: Image | Pyramid) -> ViewCheck:
     """Look for swapped, identical or unrectified views, and measure the right view's drift."""
-    greys, size = [to_grey(left), to_grey(right)], size_of(left)
-    halves = [cv2.pyrDown(each) for each in greys]
+    greys, halves = map(list, zip(pyramid(left), pyramid(right), strict=True))
+    size = size_of(greys[0])
     if len(points := textured_points(halves[0], _CELLS)) < _MIN_MATCHES:
         return ViewCheck()
     if np.array_equal(halves[0], halves[1]):
@@ -92,7 +103,7 @@ def _rows_differ(halves: list[Array]) -> bool:
 
 def _order_problem(shifts_px: Array) -> str | None:
     moves_px = np.abs(shifts_px).max(1)
-    if np.median(moves_px) < _SAME_PLACE_PX and np.mean(moves_px < _MIN_DISPARITY_PX / 2) > 0.9:
+    if np.median(moves_px) < _SAME_PLACE_PX and np.mean(moves_px < _MIN_DISPARITY_PX) > 0.9:
         return SAME_PICTURE
     # A point of a pair in order lies further left in the right view.
     rightward, leftward = (np.sum(sign * shifts_px[:, 0] > _MIN_DISPARITY_PX) for sign in (1, -1))

@@ -1,0 +1,28 @@
+# Each program is built where its library is found. CMAKE_PREFIX_PATH says where else to look.
+cmake_minimum_required(VERSION 3.18)
+project(edgestereo_examples CXX)
+set(CMAKE_CXX_STANDARD 17)
+
+find_path(ONNXRUNTIME_INCLUDE onnxruntime_cxx_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session)
+find_library(ONNXRUNTIME_LIBRARY onnxruntime)
+if(ONNXRUNTIME_INCLUDE AND ONNXRUNTIME_LIBRARY)
+  add_executable(depth_onnxruntime depth_onnxruntime.cpp)
+  target_include_directories(depth_onnxruntime SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
+  # A conda environment has the newer C++ library that its ONNX Runtime needs.
+  get_filename_component(ONNXRUNTIME_FOLDER ${ONNXRUNTIME_LIBRARY} DIRECTORY)
+  target_link_directories(depth_onnxruntime PRIVATE ${ONNXRUNTIME_FOLDER})
+  target_link_libraries(depth_onnxruntime ${ONNXRUNTIME_LIBRARY})
+else()
+  message(STATUS "ONNX Runtime was not found, so depth_onnxruntime is left out")
+endif()
+
+find_path(TENSORRT_INCLUDE NvInferRuntime.h)
+find_library(TENSORRT_LIBRARY nvinfer)
+if(TENSORRT_INCLUDE AND TENSORRT_LIBRARY)
+  find_package(CUDAToolkit REQUIRED)
+  add_executable(depth_tensorrt depth_tensorrt.cpp)
+  target_include_directories(depth_tensorrt SYSTEM PRIVATE ${TENSORRT_INCLUDE})
+  target_link_libraries(depth_tensorrt ${TENSORRT_LIBRARY} CUDA::cudart)
+else()
+  message(STATUS "TensorRT was not found, so depth_tensorrt is left out")
+endif()
