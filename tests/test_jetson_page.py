@@ -6,6 +6,7 @@ import re
 import shutil
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -14,7 +15,7 @@ from edgestereo.bench.mjpeg import MjpegCamera
 from edgestereo.geometry.calibration.opencv import encode_rig
 from tests.install_support import compose_service, documented_lines
 from tests.live_support import fetch, health, running, served_url, wait_for, wall_frames
-from tests.support import ROOT, run, save_labelled_pairs
+from tests.support import ROOT, run, save_labelled_pairs, save_pair
 
 pytestmark = pytest.mark.slow
 _REPLACED = {
@@ -41,8 +42,8 @@ class Computer:
         (programs / "edgestereo").write_text(f'#!/bin/sh\nexec {sys.executable} -m edgestereo "$@"')
         (programs / "edgestereo").chmod(0o755)
         (programs / "sitecustomize.py").write_text(start_up)
-        paths = {"PATH": f"{programs}:{os.environ['PATH']}", "PYTHONPATH": f"{programs}:{ROOT}"}
-        self.settings = os.environ | paths
+        path = f"{programs}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+        self.settings = os.environ | {"PATH": path, "PYTHONPATH": f"{programs}:{ROOT}"}
 
     def __call__(self, *lines):
         script = "\n".join(lines)
@@ -61,15 +62,13 @@ def test_from_checkpoint_to_service(tmp_path):
     shutil.copytree(ROOT / "docker", board.folder / "docker", symlinks=True, ignore=own_settings)
     save_labelled_pairs(desk.folder / "my_pairs", 2)
     save_labelled_pairs(desk.folder / "held_out", 1)
+    save_pair(desk.folder)
     rig = Rig(focal_px=500, baseline_m=0.1).for_frame((192, 96))
     (desk.folder / "rig.yaml").write_bytes(encode_rig(rig, ".yaml"))
 
     desk(*steps.pop("Train or bring a checkpoint"), *steps.pop("Export"), *steps.pop("Copy"))
     assert "Parity error" in board(*steps.pop("Build the engine"))
-    engine, graph = (
-        json.loads(board(f"{line} --json")) for line in steps.pop("Check its parity on your pairs")
-    )
-    assert (engine["backend"], graph["backend"]) == ("tensorrt", "native")
+    assert 0 < float(board(*steps.pop("Check its parity on your pair")).split()[-1]) < 0.1
     board(*steps.pop("Benchmark"))
     (row,) = json.loads((board.folder / "orin.json").read_text())["rows"]
     assert row["figures"]

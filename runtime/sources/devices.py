@@ -70,7 +70,7 @@ def csi_pipeline(source: str, options: SourceOptions, views: int = 1) -> str:
     )
 
 
-def make_device(name: str, options: SourceOptions, views: int) -> "NetworkDevice | LocalDevice":
+def make_device(name: str, options: SourceOptions, views: int = 1) -> "NetworkDevice | LocalDevice":
     if options.pixel_format and (_URL.match(name) or name.startswith(("csi:", "gst:"))):
         raise InputError("Only a USB camera has a choice of --pixel-format. Leave it out.")
     return NetworkDevice(name) if _URL.match(name) else LocalDevice(name, options, views)

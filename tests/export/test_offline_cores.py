@@ -25,6 +25,7 @@ class Abort:
             os.abort()
 
 sys.meta_path.insert(0, Abort())
+sys.modules["torch"] = None  # as on a board
 from tests import fake_device
 from tests.export.test_offline_cores import simulate_orin
 from tests.support import succeed_json
