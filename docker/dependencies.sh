@@ -31,16 +31,16 @@ if [ $# -gt 0 ]; then
     fi
 fi
 
-# What nothing loads: the libraries' tests, sample data and sources, and ONNX Runtime's C library,
-# of which its Python module holds a copy.
+# What nothing loads: the libraries' tests, sample data and sources, ONNX Runtime's C library, of
+# which its Python module holds a copy, and a second binding of NVML beside nvidia-ml-py.
 cd "$venv"/lib/python3*/site-packages
 rm -rf onnx/test onnx/backend/test cv2/data/*.xml onnxruntime/transformers \
-    onnxruntime/capi/libonnxruntime.so*
+    onnxruntime/capi/libonnxruntime.so* cuda/bindings/nvml.*
 find . -type d -name tests -prune -exec rm -rf {} +
 find . -type f \( -name '*.pyx' -o -name '*.pyx.in' -o -name '*.pxd' -o -name '*.pyi' -o -name '*.cc' \) -delete
 # These wheels carry 50 MB of debug symbols.
-find av ml_dtypes yaml -name '*.so' -exec strip --strip-debug {} +
-"$venv/bin/python" -c "import av, ml_dtypes, yaml"
+find av ml_dtypes PIL yaml -name '*.so' -exec strip --strip-debug {} +
+"$venv/bin/python" -c "import av, ml_dtypes, PIL.Image, yaml"
 # The service's user cannot write bytecode. It is left out where a start with a built engine
 # imports little or nothing.
 "$venv/bin/python" -m compileall -q \
