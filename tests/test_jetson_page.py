@@ -70,8 +70,8 @@ def test_from_checkpoint_to_service(tmp_path):
     assert "Parity error" in board(*steps.pop("Build the engine"))
     assert 0 < float(board(*steps.pop("Check its parity on your pair")).split()[-1]) < 0.1
     board(*steps.pop("Benchmark"))
-    (row,) = json.loads((board.folder / "orin.json").read_text())["rows"]
-    assert row["figures"]
+    rows = json.loads((board.folder / "orin.json").read_text())["rows"]
+    assert [row["case"]["model"] for row in rows if row["figures"]].count("mine.engine") == 1
     *configure, up, curl = steps.pop("Start the container")
     board(*configure)
     check_service(board, up, curl, tmp_path / "log")
