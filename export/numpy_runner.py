@@ -84,7 +84,8 @@ def _taps(attributes: _Attributes, x: Array, kernel: Sequence[int], fill: float)
     x = np.pad(x, widths, constant_values=fill)
     for tap in np.ndindex(*kernel):
         axes = zip(tap, x.shape[2:], kernel, dilations, strides, strict=True)
-        yield x[(..., *(slice(t * d, n - (k - 1 - t) * d, s) for t, n, k, d, s in axes))]
+        window = [slice(t * d, n - (k - 1 - t) * d, s) for t, n, k, d, s in axes]
+        yield x[tuple([slice(None)] * 2 + window)]
 
 
 def _conv(attributes: _Attributes, x: Array, weight: Array, bias: Array | None = None) -> Array:
