@@ -107,6 +107,7 @@ def raft(data, tmp_path_factory):
     folder = data.parent / "reference/raft-stereo"
     if not folder.is_dir():
         pytest.skip("there is no reference/raft-stereo beside EDGESTEREO_TEST_DATA")
+    pytest.importorskip("torch")
     return RaftReference(folder, tmp_path_factory.mktemp("raft"))
 
 

@@ -121,7 +121,7 @@ def jetpack_python(tmp_path):
     install = "pip", "install", "--python", system / "bin/python3"
     wanted = [f"{each.name}{each.specifier}" for each in stated_dependencies()]
     wanted += ["opencv-python-headless==4.5.4.60", "setuptools==59.6.0", "wheel==0.37.1"]
-    wanted += ["pytest>=8", "hypothesis>=6.100", "plyfile>=1"]
+    wanted += ["pytest>=8", "hypothesis>=6.168.5", "plyfile>=1"]
     uv(*install, "--resolution", "lowest-direct", "--only-binary", ":all:", *wanted)
     uv(*install, "--no-deps", "numpy==1.21.5")
     packages = system / "lib/python3.10/site-packages"
