@@ -6,6 +6,7 @@ BIN := $(VENV)/bin
 VENV_FLAGS := $(if $(wildcard /etc/nv_tegra_release),--system-site-packages)
 NATIVE := runtime/backends/native
 CPP := $(wildcard $(NATIVE)/csrc/* tests/$(NATIVE)/*.cpp)
+EXAMPLES := $(wildcard examples/cpp/*.cpp examples/cpp/*.h tests/examples/stand_in/*)
 # Each worker has a core to itself, and runs whole groups of tests: see tests/conftest.py.
 WORKERS ?= auto
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 4 \
@@ -41,14 +42,14 @@ lint-python: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 lint-cpp: $(VENV)/.dev
-	$(BIN)/clang-format --dry-run --Werror $(CPP)
+	$(BIN)/clang-format --dry-run --Werror $(CPP) $(EXAMPLES)
 	$(BIN)/clang-tidy --quiet $(filter %.cpp,$(CPP)) -- -std=c++17 -Wall -Wextra -Wno-psabi \
 		-DLANES=8 -DSOURCE_CHECKSUM=0 -I$(NATIVE)/csrc
 
 format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
-	$(BIN)/clang-format -i $(CPP)
+	$(BIN)/clang-format -i $(CPP) $(EXAMPLES)
 
 locks: $(VENV)/.dev
 	$(BIN)/python docker/lock.py

@@ -23,7 +23,6 @@ EXAMPLES = ROOT / "examples/cpp"
 @pytest.fixture(scope="module")
 def programs(tmp_path_factory):
     prefix, build = ROOT / ".venv-tools", tmp_path_factory.mktemp("cpp")
-    prefix = Path(os.environ.get("EDGESTEREO_CPP_PREFIX", prefix))
     if not ((prefix / "lib/libonnxruntime.so").exists() and shutil.which("cmake")):
         pytest.skip("needs CMake, and conda-forge's onnxruntime-cpp in .venv-tools")
     run("cmake", "-S", EXAMPLES, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}")
