@@ -19,7 +19,6 @@ _CROP_HEIGHT_PX, _CROP_WIDTH_PX, _ZOOM, _GUTTER_PX = 110, 150, 2, 3
 
 def draw_failures(result: DepthResult, gt_disparity_px: FloatMap) -> Image:
     """A row for each failure: the view, the truth, the estimate and its confidence."""
-    assert result.confidence is not None
     known, range_px = np.isfinite(gt_disparity_px), colour_range_px(result.disparity_px)
     maps = [
         result.left,

@@ -10,6 +10,8 @@ def test_the_network_alone_copies_nothing_and_waits(device, tiny_onnx):
     )
     pair = shifted_pair(width=128, height=64)
     workload.host_call(*pair)()
+    # The first call waits for the stream of the whole frame, which is another.
+    workload.network_call(*pair)()
     device.calls.clear()
     workload.network_call(*pair)()
     assert device.calls == ["cuGraphLaunch", "synchronize"]

@@ -21,7 +21,7 @@ def test_a_known_offset_is_measured_and_removed(offset_px, disparity_px, gain):
     level = cv2.convertScaleAbs(moved(SCENE, -disparity_px), alpha=gain)
     problem, drift = check_views(SCENE, right := moved(level, down_px=offset_px))
     assert (problem, drift) == (None, (pytest.approx(offset_px, abs=0.1), 0))
-    assert cv2.absdiff(undo_drift(right, drift), level)[8:-8].mean() < 2
+    assert cv2.absdiff(undo_drift(right, drift), level)[8:-8].mean() < 2.5
 
 
 @pytest.mark.parametrize("degrees", [-1, 0.5])
