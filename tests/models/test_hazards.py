@@ -82,11 +82,9 @@ def test_blank_sky_has_no_distance(data, model):
     assert ordinary_shares(data, model)[1] < 0.1
 
 
-@pytest.mark.parametrize("level", [0, 40, 128, 255])
-def test_a_blank_that_fills_the_frame_is_unknown(model, level, request):
+@pytest.mark.parametrize("level", [0, 20, 40, 80, 128, 255])
+def test_a_blank_that_fills_the_frame_is_unknown(model, level):
     noise = np.random.default_rng(0).normal(level, 1.5, (2, 480, 640))
     result = DepthEstimator(model, backend="native").estimate(*noise.clip(0, 255).astype(np.uint8))
     assert np.mean(result.confidence >= DEFAULT_MIN_CONFIDENCE) < 0.01
-    if (model, level) == ("zero-rt", 40):
-        request.applymarker(pytest.mark.xfail(reason="missed: see docs/models.md", strict=True))
     assert result.too_near.mean() < 0.01
