@@ -233,7 +233,9 @@ def test_confidence_from_photometric_evidence(native, size):
 @pytest.mark.parametrize("seed", range(6))
 def test_any_network_of_the_zero_families_search(native, seed):
     family, rng = FAMILIES[("zero", "zero-rt")[seed % 2]], np.random.default_rng(seed)
-    genes = {name: choices[rng.integers(len(choices))] for name, choices in family.choices.items()}
+    genes = {
+        name: choices[rng.integers(len(choices))] for name, (_, choices) in family.genes.items()
+    }
     spec, views = family.build(genes), shifted_pair(9, width=96, height=64, seed=seed)
     network = randomised(StereoNetwork(spec))
     network.features.trunk.stem.colour[0].weight /= 100
