@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from edgestereo import DepthEstimator, ModelError
+from edgestereo.cli.terminal import printable
 from edgestereo.network.descriptor_spec import DescriptorSpec
 from edgestereo.network.spec import ArchitectureSpec
 from tests import fake_device
@@ -35,6 +36,14 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             item.add_marker(pytest.mark.xdist_group(_group(item)))
         items.sort(key=lambda item: _group(item) not in _LONGEST_GROUPS)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A worker cannot send a report whose captured log holds a file name that is not UTF-8."""
+    report = yield
+    report.sections = [(title, printable(text)) for title, text in report.sections]
+    return report
 
 
 @pytest.fixture(scope="session", autouse=True)
