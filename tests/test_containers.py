@@ -235,7 +235,7 @@ def test_a_gpu_image_builds_and_never_falls_back_to_the_cpu(builder, name, tmp_p
     assert [x["name"] for x in report["backends"] if x["available"]] == ["native", "onnxruntime"]
     (release := tmp_path / "nv_tegra_release").write_text(JETPACK_6)
     on_jetpack_6 = builder.start(
-        container, "live", "x.avi", volume=f"{release}:/etc/nv_tegra_release"
+        container, "live", "csi:0", volume=f"{release}:/etc/nv_tegra_release"
     )
     refusal = "the host has JetPack 6" if name == "jetpack7" else "tensorrt cannot run here"
     assert (on_jetpack_6.returncode, refusal in on_jetpack_6.stderr) == (1, True), (
