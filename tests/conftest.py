@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import runpy
+import sys
 
 import numpy as np
 import pytest
@@ -51,6 +52,13 @@ def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EDGESTEREO_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _exact_floats():
+    """Training turns subnormal numbers off for its process, and Hypothesis needs them."""
+    if torch := sys.modules.get("torch"):
+        torch.set_flush_denormal(False)
 
 
 @pytest.fixture
