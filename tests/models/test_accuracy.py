@@ -1,6 +1,5 @@
 """The bundled weights on real photographs, which they were never trained on."""
 
-from dataclasses import replace
 from functools import cache
 
 import cv2
@@ -57,9 +56,8 @@ def half_a_row_lower(left, right):
 def model_scores(data, model, fault=lambda *views: views, **options):
     with DepthEstimator(model, backend="onnxruntime", **options) as estimator:
 
-        def method(sample, scene):
-            left, right = fault(sample.left, sample.right)
-            return estimator_method(estimator)(replace(sample, left=left, right=right), scene)
+        def method(left, right, range_px):
+            return estimator_method(estimator)(*fault(left, right), range_px)
 
         return scores(data, method)
 

@@ -48,7 +48,8 @@ def check_equal(found, expected):
         first, second = getattr(found, name), getattr(expected, name)
         assert (first.shape, first.dtype) == (second.shape, second.dtype)
     assert np.abs(found.left.astype(int) - expected.left).max() <= 1
-    assert np.mean(found.too_near != expected.too_near) < 0.002
+    # Swapped views have no true match, so one grey level can flip a patch of this mask.
+    assert np.mean(found.too_near != expected.too_near) < (0.01 if expected.problems else 0.002)
     assert np.mean(~np.isclose(found.depth_m, expected.depth_m, 0.005, equal_nan=True)) < 0.002
     if not expected.problems:
         assert np.abs(found.disparity_px - expected.disparity_px).mean() < 0.005

@@ -72,7 +72,9 @@ def test_it_agrees_with_the_reference_frame_after_frame(subject):
             ["disparity", "confidence", "too_near"], (np.float32, (1, 96, 160))
         )
         errors = {name: np.abs(found[name] - expected[name]).mean() for name in expected}
-        assert max(errors["confidence"], errors["too_near"]) < MEAN_ERROR[subject.precision] / 4
+        # With no true match, all matches tie, and rounding moves the probabilities further.
+        limit = MEAN_ERROR[subject.precision] / (2 if gt_disparity_px is None else 4)
+        assert max(errors["confidence"], errors["too_near"]) < limit
         if gt_disparity_px is not None:
             assert np.median(found["disparity"]) == pytest.approx(gt_disparity_px, abs=0.3)
             assert errors["disparity"] < MEAN_ERROR[subject.precision]
