@@ -68,7 +68,8 @@ class AlignmentTracker:
 
     def check(self, views: Views, *, confirmed: bool = False) -> None:
         """Check views that have the current correction. `confirmed` is a second sign of change."""
-        found = check_alignment(views, correct=self._correct, corrected=self.alignment.drift)
+        pyramids = [pyramid(each) for each in views]
+        found = check_alignment(pyramids, correct=self._correct, corrected=self.alignment.drift)
         self._frames_to_wait = _CHECK_EVERY_FRAMES - 1
         if found is None or found == self.alignment:
             self._dissent.clear()
@@ -76,11 +77,11 @@ class AlignmentTracker:
             self._adopt(found)
         else:
             self._dissent.append(found)
-            drifts = np.array([each.drift for each in self._dissent])
-            spread = Drift(*np.ptp(drifts, axis=0)).largest_px(size_of(pyramid(views[0]).grey))
-            if len(drifts) == _CHECKS_TO_AGREE and all(
+            if len(self._dissent) == _CHECKS_TO_AGREE and all(
                 bool(each.problem) == bool(found.problem) for each in self._dissent
             ):
+                drifts = np.array([each.drift for each in self._dissent])
+                spread = Drift(*np.ptp(drifts, axis=0)).largest_px(size_of(pyramids[0].grey))
                 if spread < _AGREEMENT_PX:
                     self._adopt(Alignment(found.problem, Drift(*np.median(drifts, 0).tolist())))
                 self._dissent.clear()
