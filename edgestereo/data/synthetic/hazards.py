@@ -38,6 +38,10 @@ _TOO_NEAR: tuple[_Kind, ...] = (
     (shapes.fence, _MOSTLY_BLANK),
 )
 _BORDER_CHANCE = 0.4
+# A rail that stands just before its background is easier to miss than a near one.
+_CLOSE_TO_SCENE_CHANCE = 0.3
+# With no example of a hedge before a hedge, the network takes the near one for an occlusion.
+_CAMOUFLAGE_CHANCE = 0.15
 
 
 class Obstacle(NamedTuple):
@@ -55,6 +59,8 @@ def add_hazards(rng: Generator, left: View, right: View, max_disparity_px: float
     # Past half the crop's width, the right view would seldom show the obstacle.
     nearest_px = 0.95 * min(max_disparity_px, max(0.5 * size.width, scene_px + 30))
     shares = rng.uniform(0.05, 1, one_of(rng, (1, 1, 1, 2, 2, 3)))
+    if rng.random() < _CLOSE_TO_SCENE_CHANCE:
+        shares *= 0.15
     for share in np.sort(shares).tolist():
         disparity_px = scene_px + share * (nearest_px - scene_px)
         max_swing_px = min(0.3 * disparity_px, max_disparity_px - disparity_px)
@@ -66,7 +72,25 @@ def add_too_near(rng: Generator, left: View, right: View, max_disparity_px: floa
     disparity_px = max_disparity_px * (1 + log_uniform(rng, 0.05, 1.2))
     max_swing_px = 0.6 * (disparity_px - max_disparity_px)
     size = size_of(left.colours)
-    draw_obstacle(_obstacle(rng, _TOO_NEAR, size, disparity_px, max_swing_px), left, right)
+    obstacle = _obstacle(rng, _TOO_NEAR, size, disparity_px, max_swing_px)
+    if rng.random() < _CAMOUFLAGE_CHANCE:
+        obstacle = Obstacle(obstacle.shape, textured(rng), obstacle.plane)
+        draw_obstacle(_wall_behind(rng, obstacle, left, max_disparity_px), left, right)
+    draw_obstacle(obstacle, left, right)
+
+
+def _wall_behind(
+    rng: Generator, obstacle: Obstacle, left: View, max_disparity_px: float
+) -> Obstacle:
+    """Return a wall in range that hides most of the scene, in the obstacle's own texture."""
+    scene_px = float(np.quantile(left.disparity_px[::8, ::8], 0.9))
+    plane = Plane(min(scene_px + 1, 0.8 * max_disparity_px))
+    across_px, down_px = rng.uniform(40, 200, 2).tolist()
+    return Obstacle(
+        lambda x, _: np.ones_like(x),
+        lambda x, y: obstacle.texture(x + across_px, y + down_px),
+        plane,
+    )
 
 
 def _obstacle(

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from edgestereo.data.sample import StereoSample
+from edgestereo.data.synthetic import margins
 from edgestereo.data.synthetic.camera_effects import add_vignette_and_jpeg
 from edgestereo.data.synthetic.margins import add_margins
 from edgestereo.data.synthetic.projector import add_projector_dots
@@ -30,6 +31,20 @@ def test_margins_hide_the_ground_truth_of_what_they_cover_and_change_nothing_els
         assert known[28:36, 28:68].all()
     assert 15 < sum(np.isnan(each.disparity_px).any() for each in framed) < 45
     assert any((each.right == 0).any() for each in framed)
+
+
+def test_a_margin_of_rectification_is_black_or_repeats_the_nearest_pixel(monkeypatch):
+    monkeypatch.setattr(margins, "_RECTIFIED_CHANCE", 1)
+    monkeypatch.setattr(margins, "_PADDED_CHANCE", 0)
+    ramp = np.tile(np.arange(1, 97, dtype=np.uint8)[:, None], (64, 1, 3))
+    sample, kinds = StereoSample(ramp, ramp, np.full((64, 96), 3, np.float32)), set()
+    for seed in range(40):
+        framed = add_margins(np.random.default_rng(seed), sample)
+        row, first = framed.left[32, :, 0], np.isfinite(framed.disparity_px[32]).argmax()
+        if first > 1:
+            kinds.add(black := row[0] == 0)
+            assert row[:first] == pytest.approx(0 if black else row[first], abs=1)
+    assert kinds == {True, False}
 
 
 def test_dots_give_a_blank_wall_a_match_at_its_disparity():

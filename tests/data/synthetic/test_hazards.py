@@ -46,9 +46,23 @@ def test_hazards_stay_in_range_and_too_near_surfaces_stay_past_it():
         hazards.add_hazards(rng, left, right, 64)
         hazards.add_too_near(rng, near, other, 64)
         assert left.disparity_px.max() <= 64
-        assert ((near.disparity_px == 3) | (near.disparity_px > 64)).all()
+        assert ((near.disparity_px <= 4) | (near.disparity_px > 64)).all()
         drawn += left.disparity_px.max() > 3 and near.disparity_px.max() > 64
     assert drawn > 45
+
+
+def test_a_camouflaged_surface_looks_like_the_wall_behind_it(monkeypatch):
+    monkeypatch.setattr(hazards, "_CAMOUFLAGE_CHANCE", 1)
+    differences = []
+    for seed in range(30):
+        left, right = backdrop(FRAME, 3)
+        hazards.add_too_near(np.random.default_rng(seed), left, right, 64)
+        near = left.disparity_px > 64
+        assert (left.disparity_px[~near] == 4).all()
+        if 0.2 < near.mean() < 0.8:
+            differences.append(left.colours[near].mean() / left.colours[~near].mean() - 1)
+    assert len(differences) > 5
+    assert np.median(np.abs(differences)) < 0.1
 
 
 def test_hazards_leave_the_flat_scene_under_them_as_it_was():
