@@ -1,6 +1,7 @@
 """Writing results as maps, pictures, point clouds and rectified pairs."""
 
 import logging
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -49,6 +50,8 @@ RECTIFIED, _RECTIFIED_FILES = "rectified", (*SIDES, "guides")
 _MARGINS_RIG_NAME = "rig-with-margins.yaml"
 KINDS = (*SUFFIXES, RECTIFIED)
 _PNG_STEPS = {"disparity": KITTI_STEPS_PER_PX, "depth": 1000, "confidence": PNG_MAX_STEPS}
+# A run writes each pair's `too_near` just after its disparity. Ground truth has another date.
+_MASK_DELAY_S = 30
 _CLOUD_ROWS, _MAX_RIG_MB = 128, 10
 _NO_RIG = "needs a calibration. Give --calib, or --focal-px and --baseline-m."
 
@@ -191,8 +194,8 @@ def open_file_sink(
         wanted = map_suffix or MAP_SUFFIXES[0]
         suffixes = {
             kind: wanted if wanted in SUFFIXES[kind] else SUFFIXES[kind][0]
-            for kind in kinds or [each for each in SUFFIXES if each not in lacking]
-            if kind != RECTIFIED
+            for kind in SUFFIXES
+            if kind in (kinds or SUFFIXES.keys() - lacking.keys())
         } | dict.fromkeys(_RECTIFIED_FILES if RECTIFIED in kinds else (), ".png")
     for kind in suffixes.keys() & lacking.keys():
         raise InputError(f"The {kind} {lacking[kind]}")
@@ -220,15 +223,31 @@ def _check_rectified_folder(folder: Path, one_file: bool) -> None:
 
 
 def _check_no_ground_truth(folder: Path) -> None:
-    """Refuse a pair folder with a disparity, unless an earlier run's `too_near` is there."""
-    entries = {each.stem.lower(): each for each in list_folder(folder)} if folder.is_dir() else {}
+    """Refuse a pair folder with a disparity that no earlier run wrote."""
+    if not folder.is_dir():
+        return
     # A `confidence` would not tell, since depth cameras save one with their own maps.
-    truth = None if "too_near" in entries else entries.get("disparity")
-    if truth and (truth.is_file() or list_folder(truth)) and holds_pairs(folder):
+    masks_s = {pair: path.stat().st_mtime for pair, path in _files_of_kind(folder, "too_near")}
+    foreign = (
+        path
+        for pair, path in _files_of_kind(folder, "disparity")
+        if not 0 <= masks_s.get(pair, math.inf) - path.stat().st_mtime < _MASK_DELAY_S
+    )
+    if (truth := next(foreign, None)) and holds_pairs(folder):
         raise OutputError(
             f"{truth} is where `eval` and `train` read this folder's ground truth, which the "
             "output would replace. Choose another output folder, or move it away."
         )
+
+
+def _files_of_kind(folder: Path, kind: str) -> Iterator[tuple[str, Path]]:
+    """Yield each file with its pair's name, which is empty for a single pair."""
+    for entry in list_folder(folder):
+        if entry.stem.lower() == kind and entry.is_file():
+            yield "", entry
+        elif entry.stem.lower() == kind:
+            for path in filter(Path.is_file, entry.rglob("[!.]*")):
+                yield str(path.relative_to(entry).with_suffix("")), path
 
 
 def _single_kind(path: Path, kinds: Sequence[str], map_suffix: str | None, many_pairs: bool) -> str:

@@ -1,5 +1,7 @@
 """Saving the rectified views."""
 
+import os
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -102,6 +104,21 @@ def test_ground_truth_beside_the_pairs_is_not_replaced(tmp_path, name):
     truth.unlink()
     for _ in range(2):
         succeed(*command)
+
+
+@pytest.mark.parametrize("age_s", [-1, 3600], ids=["copied", "moved"])
+@pytest.mark.parametrize("name", ["disparity/pair.pfm", "disparity.pfm"])
+def test_ground_truth_put_over_an_earlier_output_is_not_replaced(tmp_path, name, age_s):
+    views = save_pair(tmp_path)
+    command = "depth", *([tmp_path] if "/" in name else views), "-o", tmp_path, *QUICK
+    succeed(*command, "--save", "too_near", "--save", "disparity")
+    succeed(*command)
+    truth = tmp_path / name
+    assert truth.exists()
+    truth.write_bytes(b"labels")
+    os.utime(truth, (time.time() - age_s,) * 2)
+    assert "ground truth" in fail(*command)
+    assert truth.read_bytes() == b"labels"
 
 
 def test_one_folder_is_not_given_the_views_of_two_rigs(tmp_path):
