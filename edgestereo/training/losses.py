@@ -164,6 +164,7 @@ def compute_losses(
         cost = F.binary_cross_entropy_with_logits(logits.correct, target, reduction="none")
         dangerous = valid_mask * (-error_px > (_DANGEROUS_FRACTION * gt_px).clamp(min=_WRONG_PX))
         cost = cost * (1 + (recipe.too_far_doubt - 1) * dangerous)
+        cost = cost * (1 + (recipe.no_distance_doubt - 1) * no_distance)
         confidence = recipe.confidence * _weighted_mean(cost, supervised)
         if logits.too_near is not None:
             beyond = (gt_px > range_px).float()

@@ -112,6 +112,7 @@ class LossRecipe(Record):
     too_near: Weight = 1.0
     too_far_cost: float = Field(2.5, ge=1)
     too_far_doubt: float = Field(1.0, ge=1)
+    no_distance_doubt: float = Field(1.0, ge=1)
 
 
 class Recipe(RunRecipe):
