@@ -57,5 +57,7 @@ def _rectified(rng: Generator, view: Image, depth_px: float, *, black: bool) -> 
     valid = (columns == x) & (rows == y)
     if black:
         return view * valid[..., None], valid
-    places = (each.astype(np.float32) for each in (columns, rows))
-    return np.asarray(cv2.remap(view, *places, cv2.INTER_NEAREST)), valid
+    smeared = cv2.remap(
+        view, columns.astype(np.float32), rows.astype(np.float32), cv2.INTER_NEAREST
+    )
+    return np.asarray(smeared), valid
