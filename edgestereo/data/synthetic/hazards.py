@@ -41,7 +41,7 @@ _BORDER_CHANCE = 0.4
 # A rail that stands just before its background is easier to miss than a near one.
 _CLOSE_TO_SCENE_CHANCE = 0.3
 # With no example of a hedge before a hedge, the network takes the near one for an occlusion.
-_CAMOUFLAGE_CHANCE = 0.15
+_CAMOUFLAGE_CHANCE = 0.3
 
 
 class Obstacle(NamedTuple):
