@@ -42,6 +42,8 @@ _BORDER_CHANCE = 0.4
 _CLOSE_TO_SCENE_CHANCE = 0.3
 # With no example of a hedge before a hedge, the network takes the near one for an occlusion.
 _CAMOUFLAGE_CHANCE = 0.3
+# A pattern just past the range also matches within it, one period off. Only its ends disagree.
+_ALIASING_CHANCE = 0.35
 
 
 class Obstacle(NamedTuple):
@@ -73,10 +75,20 @@ def add_too_near(rng: Generator, left: View, right: View, max_disparity_px: floa
     max_swing_px = 0.6 * (disparity_px - max_disparity_px)
     size = size_of(left.colours)
     obstacle = _obstacle(rng, _TOO_NEAR, size, disparity_px, max_swing_px)
-    if rng.random() < _CAMOUFLAGE_CHANCE:
+    if rng.random() < _ALIASING_CHANCE:
+        obstacle = _aliasing_board(rng, size, max_disparity_px)
+    elif rng.random() < _CAMOUFLAGE_CHANCE:
         obstacle = Obstacle(obstacle.shape, textured(rng), obstacle.plane)
         draw_obstacle(_wall_behind(rng, obstacle, left, max_disparity_px), left, right)
     draw_obstacle(obstacle, left, right)
+
+
+def _aliasing_board(rng: Generator, size: Size, max_disparity_px: float) -> Obstacle:
+    """Return a patterned board just past the range, placed so that both views show most of it."""
+    disparity_px = max_disparity_px * rng.uniform(1.05, 1.3)
+    middle_px = (min(disparity_px, size.width) + size.width) / 2
+    centre = middle_px * rng.uniform(0.85, 1.1), size.height * rng.uniform(0.3, 0.7)
+    return Obstacle(shapes.board(rng, size, centre), patterned(rng), Plane(disparity_px))
 
 
 def _wall_behind(

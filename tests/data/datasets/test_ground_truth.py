@@ -215,7 +215,7 @@ def test_too_little_evidence_is_no_reason_to_refuse(tmp_path, kind):
 def test_exact_ground_truth_passes_among_fences_wires_and_reflections(tmp_path):
     scenes = ProceduralScenes(Size(384, 192), 64, seed=9, hazard_share=0.6, too_near_share=0.15)
     # In these, about a third or more of the matches are misled.
-    for index in (3, 43, 46, 107, 110, 117, 131, 214):
+    for index in (20, 24, 46, 111, 126, 155):
         sample = scenes[index]
         put(folder := tmp_path / str(index), 0, sample.left, sample.right, sample.disparity_px)
         np.testing.assert_array_equal(read(folder), sample.disparity_px)

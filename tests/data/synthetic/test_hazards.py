@@ -53,6 +53,7 @@ def test_hazards_stay_in_range_and_too_near_surfaces_stay_past_it():
 
 def test_a_camouflaged_surface_looks_like_the_wall_behind_it(monkeypatch):
     monkeypatch.setattr(hazards, "_CAMOUFLAGE_CHANCE", 1)
+    monkeypatch.setattr(hazards, "_ALIASING_CHANCE", 0)
     differences = []
     for seed in range(30):
         left, right = backdrop(FRAME, 3)
@@ -63,6 +64,15 @@ def test_a_camouflaged_surface_looks_like_the_wall_behind_it(monkeypatch):
             differences.append(left.colours[near].mean() / left.colours[~near].mean() - 1)
     assert len(differences) > 5
     assert np.median(np.abs(differences)) < 0.1
+
+
+def test_an_aliasing_board_is_just_past_the_range_and_in_both_views(monkeypatch):
+    monkeypatch.setattr(hazards, "_ALIASING_CHANCE", 1)
+    for seed in range(20):
+        left, right = backdrop(FRAME, 3)
+        hazards.add_too_near(np.random.default_rng(seed), left, right, 64)
+        assert 64 < left.disparity_px.max() <= 1.3 * 64
+        assert (right.disparity_px > 64).sum() > 0.5 * (left.disparity_px > 64).sum()
 
 
 def test_hazards_leave_the_flat_scene_under_them_as_it_was():
