@@ -10,7 +10,8 @@ from edgestereo import DepthEstimator
 from edgestereo.data.datasets.benchmarks import find_benchmarks
 from edgestereo.models.bundled import BUNDLED_MODELS
 from edgestereo.runtime.result import DEFAULT_MIN_CONFIDENCE
-from tests.obstacles import IN_RANGE, TOO_NEAR
+from tests.obstacles import IN_RANGE, IN_RANGE_PX, TOO_NEAR, board, chessboard, paste
+from tests.support import shifted_pair
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("model", BUNDLED_MODELS)]
 OBSTACLES = IN_RANGE | TOO_NEAR
@@ -76,6 +77,24 @@ def test_ordinary_pixels_are_kept_and_not_marked(data, model):
     kept, too_near = np.average(list(by_set.values()), axis=0, weights=counts)
     assert kept >= 0.85
     assert too_near < 0.005
+
+
+def test_a_chessboard_in_range_before_a_blank_wall_is_not_marked(model, request):
+    request.applymarker(pytest.mark.xfail(model == "zero-rt", reason="it marks 18%", strict=True))
+    rng, shares = np.random.default_rng(0), []
+    with DepthEstimator(model, backend="native") as estimator:
+        for level in range(40, 240, 20):
+            walls = rng.normal(level, 1.5, (2, 480, 640, 1)).repeat(3, 3)
+            *views, _, _ = paste(board, chessboard, IN_RANGE_PX, rng, *walls)
+            shares.append(estimator.estimate(*views).too_near.mean())
+    assert np.mean(shares) < 0.02
+
+
+def test_a_chessboard_just_past_the_range_is_not_read_one_period_off(model):
+    left, right = shifted_pair(10, 448, 128)
+    left[16:112, 230:430] = right[16:112, 15:215] = chessboard(np.random.default_rng(1), 200, 96)
+    result = DepthEstimator(model, backend="native").estimate(left, right)
+    assert np.mean(result.confidence[16:112, 230:430] >= DEFAULT_MIN_CONFIDENCE) < 0.05
 
 
 def test_blank_sky_has_no_distance(data, model):

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from edgestereo import DepthEstimator, Rig
+from edgestereo.models.bundled import BUNDLED_MODELS
 from edgestereo.network.confidence import photometric_evidence
 from edgestereo.network.model import stack_views
 from tests.support import (
@@ -25,14 +26,15 @@ def test_the_residual_shows_a_wire_but_not_a_difference_in_exposure():
 
 @pytest.mark.parametrize("backend", ["native", "onnxruntime"])
 @pytest.mark.parametrize("size", [None, "448x160"])
-def test_a_board_nearer_than_the_range_is_marked_and_has_no_depth(backend, size):
+@pytest.mark.parametrize("model", BUNDLED_MODELS)
+def test_a_board_nearer_than_the_range_is_marked_and_has_no_depth(model, backend, size):
     left, right = shifted_pair(8, width=896, height=320)
     disparity_px = 230 if size is None else 450
     left[60:260, 480:780] = right[60:260, 480 - disparity_px : 780 - disparity_px] = texture(
         300, 200, 1
     )
     rig = Rig(focal_px=500, baseline_m=0.1)
-    result = DepthEstimator("zero-rt", rig=rig, backend=backend, size=size).estimate(left, right)
+    result = DepthEstimator(model, rig=rig, backend=backend, size=size).estimate(left, right)
     assert (result.too_near.dtype, result.too_near.shape) == (bool, (320, 896))
     assert result.too_near[60:260, 480:780].mean() > 0.8
     assert result.too_near[:40].mean() < 0.01
