@@ -1,11 +1,12 @@
-"""Obstacles pasted into real pairs, by code that training does not share."""
+"""Obstacles pasted into pairs, by code that training does not share."""
 
 from functools import partial
 
 import cv2
 import numpy as np
 
-from tests.support import texture
+from edgestereo.runtime.sources.base import StereoFrame
+from tests.support import shifted_pair, texture
 
 IN_RANGE_PX, TOO_NEAR_PX = (75, 110), (205, 260)
 _NOISE_LEVELS = 1.5
@@ -79,6 +80,15 @@ def paste(shape, paint, disparities_px, rng, left, right):
         noisy = colours[:, start : start + width] + rng.normal(0, _NOISE_LEVELS, (height, width, 1))
         views.append(np.clip(view + cover * (noisy - view), 0, 255).round().astype(np.uint8))
     return *views, disparity_px, mask[:, :width] > 127
+
+
+def with_board(board, disparity_px, left_px):
+    """Return a wall at 10 px behind a board, and the board's place in the left view."""
+    (left, right), (height, width) = shifted_pair(10, 448, 128), board.shape[:2]
+    rows = np.s_[16 : 16 + height]
+    left[rows, left_px : left_px + width] = board
+    right[rows, left_px - disparity_px : left_px - disparity_px + width] = board
+    return StereoFrame(left, right), np.s_[rows, left_px : left_px + width]
 
 
 IN_RANGE = {

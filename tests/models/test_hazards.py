@@ -10,8 +10,7 @@ from edgestereo import DepthEstimator
 from edgestereo.data.datasets.benchmarks import find_benchmarks
 from edgestereo.models.bundled import BUNDLED_MODELS
 from edgestereo.runtime.result import DEFAULT_MIN_CONFIDENCE
-from tests.obstacles import IN_RANGE, IN_RANGE_PX, TOO_NEAR, board, chessboard, paste
-from tests.support import shifted_pair
+from tests.obstacles import IN_RANGE, IN_RANGE_PX, TOO_NEAR, board, chessboard, paste, with_board
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("model", BUNDLED_MODELS)]
 OBSTACLES = IN_RANGE | TOO_NEAR
@@ -91,10 +90,9 @@ def test_a_chessboard_in_range_before_a_blank_wall_is_not_marked(model, request)
 
 
 def test_a_chessboard_just_past_the_range_is_not_read_one_period_off(model):
-    left, right = shifted_pair(10, 448, 128)
-    left[16:112, 230:430] = right[16:112, 15:215] = chessboard(np.random.default_rng(1), 200, 96)
-    result = DepthEstimator(model, backend="native").estimate(left, right)
-    assert np.mean(result.confidence[16:112, 230:430] >= DEFAULT_MIN_CONFIDENCE) < 0.05
+    frame, place = with_board(chessboard(np.random.default_rng(1), 200, 96), 215, left_px=230)
+    result = DepthEstimator(model, backend="native").estimate(frame.left, frame.right)
+    assert np.mean(result.confidence[place] >= DEFAULT_MIN_CONFIDENCE) < 0.05
 
 
 def test_blank_sky_has_no_distance(data, model):

@@ -15,6 +15,7 @@ from tests.geometry.support import (
     stereo_cameras,
     write_opencv,
 )
+from tests.obstacles import with_board
 from tests.support import shifted_pair, texture
 
 
@@ -29,15 +30,6 @@ def teacher(request, tmp_path_factory):
         model = load_model(path)
     with Teacher(model, backend="torch") as opened:
         yield opened
-
-
-def with_board(board, disparity_px, left_px):
-    """Return a wall at 10 px behind a board, and the board's place in the left view."""
-    (left, right), (height, width) = shifted_pair(10, 448, 128), board.shape[:2]
-    rows = np.s_[16 : 16 + height]
-    left[rows, left_px : left_px + width] = board
-    right[rows, left_px - disparity_px : left_px - disparity_px + width] = board
-    return StereoFrame(left, right), np.s_[rows, left_px : left_px + width]
 
 
 def test_a_raw_pair_is_labelled_with_the_walls_distance(teacher, tmp_path):
