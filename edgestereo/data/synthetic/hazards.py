@@ -71,13 +71,14 @@ def add_hazards(rng: Generator, left: View, right: View, max_disparity_px: float
 
 def add_too_near(rng: Generator, left: View, right: View, max_disparity_px: float) -> None:
     """Draw a surface in place, all of which is nearer than the range."""
+    size = size_of(left.colours)
+    if rng.random() < _ALIASING_CHANCE:
+        draw_obstacle(_aliasing_board(rng, size, max_disparity_px), left, right)
+        return
     disparity_px = max_disparity_px * (1 + log_uniform(rng, 0.05, 1.2))
     max_swing_px = 0.6 * (disparity_px - max_disparity_px)
-    size = size_of(left.colours)
     obstacle = _obstacle(rng, _TOO_NEAR, size, disparity_px, max_swing_px)
-    if rng.random() < _ALIASING_CHANCE:
-        obstacle = _aliasing_board(rng, size, max_disparity_px)
-    elif rng.random() < _CAMOUFLAGE_CHANCE:
+    if rng.random() < _CAMOUFLAGE_CHANCE:
         obstacle = Obstacle(obstacle.shape, textured(rng), obstacle.plane)
         draw_obstacle(_wall_behind(rng, obstacle, left, max_disparity_px), left, right)
     draw_obstacle(obstacle, left, right)
