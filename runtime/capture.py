@@ -109,6 +109,7 @@ class Capture:
             self._saved_ns = pair.timestamp_ns
         problems = self._faults.find(sample_views((left, right)), pair.timestamp_ns)
         self._health.add_frame(pair.captured_s, problems)
+        self._health.count_frame(problems)
         self.preview.show(lambda: self._draw(left, right, found))
 
     def _describe(self, rig: Rig | None, size: Size) -> None:

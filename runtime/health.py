@@ -59,10 +59,16 @@ class Health:
         return time.monotonic() - self._paused_s if self._paused_at_s is None else self._paused_at_s
 
     def add_frame(self, captured_s: float, problems: Sequence[str]) -> None:
+        """Note a frame that was just made, for the rate, the latency and the problems."""
         with self._lock:
-            self._frames, self._problems = self._frames + 1, problems
-            self._withheld += bool(problems)
+            self._problems = problems
             self._done.append((self._now_s(), time.monotonic() - captured_s))
+
+    def count_frame(self, problems: Sequence[str]) -> None:
+        """Count a frame as it is handed over, since one that was made may never be taken."""
+        with self._lock:
+            self._frames += 1
+            self._withheld += bool(problems)
 
     def status(self, dropped: int = 0) -> StreamStatus:
         """Return the status. `dropped` counts the frames that were lost after the source."""

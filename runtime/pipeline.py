@@ -104,6 +104,7 @@ class DepthStream:
         try:
             if frame := self._results.take():
                 self._problems_given = frame.problems
+                self._health.count_frame(frame.problems)
         except EOFError:
             if not self._start_again():
                 raise

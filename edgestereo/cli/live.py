@@ -2,7 +2,7 @@
 
 import inspect
 from contextlib import ExitStack, closing
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import click
@@ -80,8 +80,8 @@ def command(
         monitor = Monitor(preview, lambda: stream.status_with(sinks), stream=stream)
         with stream, monitor.showing(**viewing):
             stream.looping = given["loop"]
-            count = stream.write_to(sinks, frames, lambda: stop.is_set() or not monitor.update())
-            status = replace(stream.status_with(sinks), frames=count)
+            stream.write_to(sinks, frames, lambda: stop.is_set() or not monitor.update())
+            status = stream.status_with(sinks)
     recordings = (each.recording for each in sinks if isinstance(each, RecordingSink))
     recording = next(recordings, None)
     if as_json:

@@ -10,7 +10,7 @@ import pytest
 from edgestereo import InputError
 from edgestereo.bench.mjpeg import MjpegCamera
 from edgestereo.runtime import health
-from tests.live_support import QUICK, save_video, wall_frames
+from tests.live_support import QUICK, save_video, wait_for, wall_frames
 from tests.support import files_under, save, shifted_pair, succeed_json
 
 
@@ -33,6 +33,16 @@ def test_a_loop_records_each_frame_once(tmp_path):
     report = succeed_json("live", video, *options, *QUICK)
     assert (report["frames"], report["recorded"], report["withheld"]) == (5, 2, 0)
     assert files_under(tmp_path / "out/disparity") == ["000000.png", "000001.png"]
+
+
+def test_frames_that_were_made_ahead_are_not_counted(estimator, tmp_path):
+    for number in range(4):
+        for swapped_side, view in zip(("right", "left"), shifted_pair(), strict=True):
+            save(tmp_path / f"{swapped_side}/{number}.png", view)
+    with estimator.stream(tmp_path) as stream:
+        next(stream)
+        wait_for(lambda: stream.status.fps)  # it has a rate once a second frame is made
+        assert (stream.status.frames, stream.status.withheld) == (1, 1)
 
 
 def test_a_pause_is_healthy_and_loses_no_frame(estimator, tmp_path, monkeypatch):

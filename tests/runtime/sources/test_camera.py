@@ -35,7 +35,7 @@ def camera():
 def test_a_live_source_drops_old_frames_and_never_queues(estimator, camera):
     with estimator.stream(camera.url) as stream:
         first = read_counter(next(stream).left)
-        wait_for(lambda: stream.status.frames > 10 and len(camera.sent_s) > first + 60)
+        wait_for(lambda: stream.status.dropped > 10 and len(camera.sent_s) > first + 60)
         camera.stalled = True
         last, seen = wait_for(lambda: len(camera.sent_s) - 2), []
         while not seen or seen[-1] < last:
