@@ -162,7 +162,8 @@ def compute_losses(
         error_px = output_px.detach() - gt_px
         target = ((_WRONG_PX - error_px.abs()) / (_WRONG_PX - _CORRECT_PX)).clamp(0, 1) * reliable
         cost = F.binary_cross_entropy_with_logits(logits.correct, target, reduction="none")
-        dangerous = valid_mask * (-error_px > (_DANGEROUS_FRACTION * gt_px).clamp(min=_WRONG_PX))
+        # A surface past the range counts too: a pattern on it can match one period too far.
+        dangerous = known & (-error_px > (_DANGEROUS_FRACTION * gt_px).clamp(min=_WRONG_PX))
         cost = cost * (1 + (recipe.too_far_doubt - 1) * dangerous)
         cost = cost * (1 + (recipe.no_distance_doubt - 1) * no_distance)
         confidence = recipe.confidence * _weighted_mean(cost, supervised)

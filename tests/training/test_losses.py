@@ -87,6 +87,7 @@ def test_what_the_confidence_and_the_too_near_map_are_trained_to():
     assert confidence_gradients(np.nan, 0) == (0, 0), "no truth"
     assert confidence_gradients(30, 20, too_far_doubt=3) == (1.5, 0.5)
     assert confidence_gradients(80, 80, too_far_doubt=3) == (0.5, -1.5)
+    assert confidence_gradients(80, 60, too_far_doubt=3) == (1.5, -1.5), "past the range, read far"
     assert confidence_gradients(30, 40, too_far_doubt=3) == (0.5, 0.5)
     assert confidence_gradients(0, 0, no_distance=True, no_distance_doubt=2) == (1.0, 0.5)
     assert confidence_gradients(30, 40, no_distance_doubt=2) == (0.5, 0.5)
