@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgestereo.formats.arrays import Image, size_of
-from edgestereo.geometry.alignment import UNRECTIFIED, Pyramid, check_views, pyramid
+from edgestereo.formats.arrays import Image, Size, size_of
+from edgestereo.geometry.alignment import SWAPPED, UNRECTIFIED, Pyramid, check_views, pyramid
 from edgestereo.geometry.vertical_alignment import NO_DRIFT, Drift
 
 # In the network's pixels. A rig that has moved further has also turned sideways by an unknown
 # angle, which changes every distance.
 _MAX_OFFSET_PX, _MAX_SIDE_OFFSET_PX = 5, 8
 _MIN_CORRECTED_PX, _MAX_UNCORRECTED_PX = 0.25, 1.5
+# Views this well aligned are rectified, if rectifying them at least doubles that offset.
+_MAX_RECTIFIED_PX = 0.6
 _TOO_FAR_DRIFTED = (
     "The views look unrectified: their rows are too far apart to correct. Give the cameras' "
     "calibration, or calibrate again."
@@ -26,9 +28,15 @@ _ACROSS_ROWS = (
     "The views match across their rows, and not along them, so the cameras are not placed as the "
     "calibration says. Give one whose T or P2 says where the second camera is."
 )
+_RECTIFIED_ALREADY = (
+    "The views look rectified already: their rows line up better without the calibration. Give "
+    "--rectified (rectified=True in Python), or if they are raw, calibrate again."
+)
 _CHECK_EVERY_FRAMES, _CHECKS_TO_AGREE, _AGREEMENT_PX = 10, 3, 0.5
 
 Views = Sequence[Image | Pyramid]
+# Gives the views as they were before rectification, at a size.
+RawViews = Callable[[Size], Views]
 
 
 class Alignment(NamedTuple):
@@ -37,10 +45,22 @@ class Alignment(NamedTuple):
 
 
 def check_alignment(
-    views: Views, *, correct: bool, corrected: Drift = NO_DRIFT
+    views: Views, *, correct: bool, corrected: Drift = NO_DRIFT, raw: RawViews | None = None
 ) -> Alignment | None:
     """Check one pair, from which `corrected` is removed already. None if it shows too little."""
     left, right = map(pyramid, views)
+    found, size = _check_rows(left, right, correct, corrected), size_of(left.grey)
+    if not (raw and found) or found.problem == SWAPPED:
+        return found
+    # Rectifying twice can pass for a drift, but it also shifts every disparity.
+    if found.problem or found.drift.largest_px(size) > 2 * _MAX_RECTIFIED_PX:
+        problem, drift = check_views(*raw(size))
+        if drift is not None and not problem and drift.largest_px(size) < _MAX_RECTIFIED_PX:
+            return Alignment(_RECTIFIED_ALREADY)
+    return found
+
+
+def _check_rows(left: Pyramid, right: Pyramid, correct: bool, corrected: Drift) -> Alignment | None:
     (problem, residual), size = check_views(left, right), size_of(left.grey)
     if problem == UNRECTIFIED and _columns_line_up(left, right):
         return Alignment(_ACROSS_ROWS)
@@ -74,15 +94,16 @@ class AlignmentTracker:
         self._correct, self._settled, self._frames_to_wait = correct, False, 0
         self._dissent: deque[Alignment] = deque(maxlen=_CHECKS_TO_AGREE)
 
-    def check_if_due(self, views: Callable[[], Views]) -> None:
+    def check_if_due(self, views: Callable[[], Views], raw: RawViews | None) -> None:
         self._frames_to_wait -= 1
         if self._dissent or self._frames_to_wait < 0:
-            self.check(views())
+            self.check(views(), raw)
 
-    def check(self, views: Views, *, confirmed: bool = False) -> None:
+    def check(self, views: Views, raw: RawViews | None, *, confirmed: bool = False) -> None:
         """Check views that have the current correction. `confirmed` is a second sign of change."""
         pyramids = [pyramid(each) for each in views]
-        found = check_alignment(pyramids, correct=self._correct, corrected=self.alignment.drift)
+        drift = self.alignment.drift
+        found = check_alignment(pyramids, correct=self._correct, corrected=drift, raw=raw)
         self._frames_to_wait = _CHECK_EVERY_FRAMES - 1
         if found is None or found == self.alignment:
             self._dissent.clear()

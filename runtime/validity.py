@@ -4,11 +4,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
+import cv2
 import numpy as np
 
-from edgestereo.formats.arrays import Image
+from edgestereo.formats.arrays import Image, Size
+from edgestereo.formats.pixels import to_8_bit_pair, to_grey
 from edgestereo.geometry.vertical_alignment import NO_DRIFT, Drift
-from edgestereo.runtime.alignment import Alignment, AlignmentTracker, Views, check_alignment
+from edgestereo.runtime.alignment import (
+    Alignment,
+    AlignmentTracker,
+    RawViews,
+    Views,
+    check_alignment,
+)
 from edgestereo.runtime.camera_faults import CameraFaults, sample_views
 from edgestereo.runtime.postprocess import Inferred, infer_depth
 from edgestereo.runtime.preprocess import Preprocessed, Preprocessor
@@ -84,7 +92,8 @@ class PairProcessor:
 
     def prepare(self, frame: StereoFrame) -> Checked:
         pair = self._make_pair(frame, NO_DRIFT)
-        problem, drift = check_alignment(pair.views(), correct=self._level_rows) or Alignment()
+        found = check_alignment(pair.views(), correct=self._level_rows, raw=_raw_views(frame))
+        problem, drift = found or Alignment()
         return Checked(frame, pair.without_drift(drift), drift, (problem,) if problem else ())
 
     def infer(self, prepared: Checked) -> DepthResult:
@@ -115,14 +124,15 @@ class SequenceProcessor(PairProcessor):
         return Checked(frame, pair, drift, tuple(problems))
 
     def infer(self, prepared: Checked) -> DepthResult:
+        raw = _raw_views(prepared.frame)
         if not prepared.problems:
-            self._tracker.check_if_due((prepared := self._up_to_date(prepared)).pair.views)
+            self._tracker.check_if_due((prepared := self._up_to_date(prepared)).pair.views, raw)
         inferred = (prepared := self._up_to_date(prepared)).pair.infer(self._session)
         collapsed = inferred.confident_share < _COLLAPSE_RATIO * self._confident_share
         # One camera twice keeps its confidence, since it matches perfectly at 0 px.
         collapsed |= inferred.horizon_share > self._horizon_share + _HORIZON_JUMP
         if (collapsed or self._was_faulty) and not prepared.problems:
-            self._tracker.check(prepared.pair.views(), confirmed=True)
+            self._tracker.check(prepared.pair.views(), raw, confirmed=True)
             if (corrected := self._up_to_date(prepared)) is not prepared:
                 inferred = corrected.pair.infer(self._session)
         result, self._confident_share, too_near_share, self._horizon_share = inferred
@@ -137,6 +147,16 @@ class SequenceProcessor(PairProcessor):
         if prepared.drift == (drift := self._tracker.alignment.drift):
             return prepared
         return prepared._replace(pair=self._make_pair(prepared.frame, drift), drift=drift)
+
+
+def _raw_views(frame: StereoFrame) -> RawViews | None:
+    """Return None for a frame that needs no rectifying."""
+
+    def resized(size: Size) -> Views:
+        views = to_8_bit_pair(frame.left, frame.right, frame.bit_depth)
+        return [cv2.resize(to_grey(each), size, interpolation=cv2.INTER_AREA) for each in views]
+
+    return resized if frame.rig and frame.rig.is_raw else None
 
 
 def _withheld(result: DepthResult, problems: tuple[str, ...]) -> DepthResult:

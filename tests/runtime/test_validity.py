@@ -12,7 +12,7 @@ from edgestereo.data.metrics import measure_errors
 from edgestereo.geometry.cameras import rig_from_cameras
 from edgestereo.runtime import alignment, health
 from edgestereo.runtime.sources.base import Source, SourceOptions
-from tests.geometry.support import photograph_wall
+from tests.geometry.support import matrix_of, photograph_wall, stereo_cameras
 from tests.geometry.test_rectification import cameras
 from tests.support import moved, shifted_pair, texture
 
@@ -130,6 +130,19 @@ def test_a_stream_folds_a_new_drift_into_its_maps_and_replays_alike(estimator):
     )
     assert np.abs(first[-1].disparity_px - first[0].disparity_px)[20:-20, 40:-20].mean() < 0.15
     assert first[-1].confident_share > 0.95 * first[0].confident_share
+
+
+@pytest.mark.parametrize("pitch_rad", [0.01, 0.06], ids=["like a drift", "far"])
+def test_views_that_are_rectified_already_get_no_distance_from_a_raw_rig(pitch_rad):
+    # The yaw would change every disparity by 5 px.
+    pair = stereo_cameras(matrix_of(250), rotation=(pitch_rad, 0.02, 0))
+    rig, raw = rig_from_cameras(dict(enumerate(pair))), [photograph_wall(e, 1) for e in pair]
+    with DepthEstimator("zero-rt", rig=rig) as estimator:
+        once = estimator.estimate(*raw)
+        assert np.nanmedian(once.depth_m) == pytest.approx(1, rel=0.03)
+        assert flagged([estimator.estimate(once.left, once.right)], "--rectified") == [0]
+        pairs = [(once.left // 2 + n, once.right // 2 + n) for n in range(12)]
+        assert len(flagged(replay(estimator, pairs, rig=rig), "--rectified")) == 12
 
 
 def test_a_view_that_stands_while_the_other_moves_is_frozen_at_once(estimator):
