@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 
 from edgestereo.errors import CalibrationError
-from edgestereo.formats.arrays import Array, Size
+from edgestereo.formats.arrays import Array, Size, parse_size
 from edgestereo.geometry.camera_model import CameraModel, as_tuple, camera_matrix
 from edgestereo.geometry.field_of_view import FieldOfView, field_of_view, full_fov_matrix
 from edgestereo.geometry.region import Region, parse_fit
@@ -27,6 +28,7 @@ MIN_FOCAL_PX = 60
 _MAX_CENTRE_OFFSET_SHARE = 0.07
 # A resize moves both coordinates alike, which a lens seldom does by this share of their values.
 _MAX_CENTRE_SCALING = 0.06
+_REQUIRED_NUMBERS = "focal_px", "baseline_m", "doffs_px"
 _IF_UNUSUAL = "If the value is right, give --unusual-rig (unusual_rig=True in Python)."
 
 
@@ -82,6 +84,7 @@ class Rig:
     unrectified: "Rig | None" = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
+        self._normalise_types()
         positive = {"focal length": self.focal_px, "baseline": self.baseline_m}
         if self.focal_y_px is not None:
             positive["vertical focal length"] = self.focal_y_px
@@ -101,12 +104,8 @@ class Rig:
             )
         if not all(map(math.isfinite, (self.doffs_px, *(self.centre_px or ())))):
             raise CalibrationError("The principal point is not finite. Calibrate again.")
-        if self.centre_px is not None:
-            object.__setattr__(self, "centre_px", tuple(self.centre_px))
-        if self.size is not None:
-            object.__setattr__(self, "size", Size(*self.size))
-            if min(self.size) < 1:
-                raise CalibrationError(f"The frame size is {self.size}. It must be positive.")
+        if self.size is not None and min(self.size) < 1:
+            raise CalibrationError(f"The frame size is {self.size}. It must be positive.")
         if self.fit is not None:
             parse_fit(self.fit)
             if self.size is None:
@@ -116,6 +115,19 @@ class Rig:
                 )
         if not self.unusual_rig:
             self.check_units("Give it in metres.")
+
+    def _normalise_types(self) -> None:
+        """Take NumPy values, such as OpenCV's `T[0]`, as plain numbers, and "WxH" as a size."""
+        store = partial(object.__setattr__, self)
+        for name in ("focal_px", "baseline_m", "doffs_px", "focal_x_px", "focal_y_px"):
+            if (value := getattr(self, name)) is not None or name in _REQUIRED_NUMBERS:
+                store(name, _numbers(value, name, 1)[0])
+        if self.centre_px is not None:
+            store("centre_px", _numbers(self.centre_px, "centre_px", 2))
+        if isinstance(size := self.size, str):
+            store("size", parse_size(size))
+        elif size is not None:
+            store("size", Size(*(int(side) for side in _numbers(size, "size", 2))))
 
     def check_units(self, remedy: str, max_baseline_m: float = MAX_BASELINE_M) -> None:
         """Raise CalibrationError for a baseline or a focal length that is in the wrong unit."""
@@ -278,6 +290,14 @@ class Rig:
         x_px, y_px = self.mean_centre_px()
         offsets = (x_px + 0.5) / size.width - 0.5, (y_px + 0.5) / size.height - 0.5
         return bool(max(map(abs, offsets)) <= _MAX_CENTRE_OFFSET_SHARE)
+
+
+def _numbers(value: Any, name: str, count: int) -> tuple[float, ...]:
+    values = np.ravel(np.asarray(value, object))
+    if len(values) != count or not all(isinstance(each, Real) for each in values):
+        wanted = "a number" if count == 1 else "two numbers"
+        raise CalibrationError(f"The rig's {name} is {value!r}. Give {wanted}.")
+    return tuple(map(float, values))
 
 
 def focal_fields(x_px: float, y_px: float, second_camera: SecondCamera) -> dict[str, Any]:

@@ -12,6 +12,28 @@ from edgestereo.geometry.depth import depth_from_disparity, points_from_depth
 HD = Rig(focal_px=700, baseline_m=0.1, doffs_px=10, centre_px=(650, 350), size=Size(1280, 720))
 
 
+def test_numpy_values_and_a_size_as_text_give_the_same_rig():
+    numbers = {"focal_px": np.float32(700), "baseline_m": np.array([0.1]), "doffs_px": 10}
+    for size in ("1280x720", np.array([1280, 720])):
+        rig = Rig(**numbers, centre_px=np.array([[650], [350]]), size=size)
+        assert (rig, hash(rig), str(rig.size)) == (HD, hash(HD), "1280x720")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("focal_px", "700"),
+        ("baseline_m", None),
+        ("baseline_m", np.array([0.1, 0, 0])),
+        ("centre_px", 650),
+        ("size", (720, 1280, 3)),
+    ],
+)
+def test_a_value_of_another_type_is_refused_by_name(name, value):
+    with pytest.raises(CalibrationError, match=name):
+        replace(HD, **{name: value})
+
+
 @given(
     st.floats(100, 2000),
     st.floats(0.02, 1),
