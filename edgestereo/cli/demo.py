@@ -16,7 +16,6 @@ from edgestereo.data.datasets.benchmarks import MIDDLEBURY
 from edgestereo.data.demo_pair import demo_pair, pair_files
 from edgestereo.data.metrics import measure_errors
 from edgestereo.formats.arrays import size_of
-from edgestereo.formats.files import write_atomically
 from edgestereo.runtime.estimator import DepthEstimator
 from edgestereo.runtime.sinks.files import open_file_sink
 
@@ -43,14 +42,14 @@ def command(output: Path, as_json: bool, **options: Any) -> None:
     latency_ms = 1000 * statistics.median(seconds)
     errors = measure_errors(result.disparity_px, sample.disparity_px, MIDDLEBURY.bad_px)
     assert errors is not None, "both sample pairs have truth"
-    sink = open_file_sink(f"{output}/", has_rig=True)
     left, right, calibration = inputs
-    contents = sink.contents("demo", result) | inputs
-    write_atomically(contents)
+    # Views that are there already are the demo's own, so the maps beside them are too.
+    sink = open_file_sink(f"{output}/", has_rig=True, inputs=[left], replace_any=left.exists())
+    files = sink.save("demo", result, inputs)
     if as_json:
         figures = {"pair": description, "size": size_of(sample.left), "latency_ms": latency_ms}
         figures |= errors._asdict() | {"nearest_measurable_m": result.nearest_measurable_m}
-        print_json(describe_run(estimator) | figures | {"files": list(contents)})
+        print_json(describe_run(estimator) | figures | {"files": files})
         return
     paths = sink.paths("demo")
     say(f"Pair:    {description}, {size_of(sample.left)}")

@@ -115,6 +115,7 @@ def command(
             map_suffix=map_format and f".{map_format}",
             many_pairs=bool(recording) or left.is_dir(),
             depth_filter=depth_filter,
+            inputs=list(map(Path, names)),
         )
         track = partial(bars.track, description="Estimating")
         if isinstance(source, ImageSource):

@@ -1,10 +1,9 @@
 """Writing results as maps, pictures, point clouds and rectified pairs."""
 
 import logging
-import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -22,8 +21,8 @@ from edgestereo.formats.maps import (
     encode_pfm,
     encode_png16,
 )
+from edgestereo.formats.output_list import OutputList
 from edgestereo.formats.pair_names import SIDES
-from edgestereo.formats.pairs import holds_pairs, list_folder
 from edgestereo.formats.point_cloud import ply_header, ply_vertices
 from edgestereo.formats.recording import RIG_NAME
 from edgestereo.geometry.calibration.opencv import encode_rig
@@ -33,6 +32,11 @@ from edgestereo.runtime.margins import raw_rig_with_margins
 from edgestereo.runtime.picture import draw_guides, draw_picture
 from edgestereo.runtime.result import DepthFilter, DepthFrame, DepthResult
 from edgestereo.runtime.sinks.base import Sink
+from edgestereo.runtime.sinks.output_folder import (
+    check_no_other_views,
+    check_only_earlier_outputs,
+    holds_source_data,
+)
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +54,8 @@ RECTIFIED, _RECTIFIED_FILES = "rectified", (*SIDES, "guides")
 _MARGINS_RIG_NAME = "rig-with-margins.yaml"
 KINDS = (*SUFFIXES, RECTIFIED)
 _PNG_STEPS = {"disparity": KITTI_STEPS_PER_PX, "depth": 1000, "confidence": PNG_MAX_STEPS}
-# A run writes each pair's `too_near` just after its disparity. Ground truth has another date.
-_MASK_DELAY_S = 30
 _CLOUD_ROWS, _MAX_RIG_MB = 128, 10
-_NO_RIG = "needs a calibration. Give --calib, or --focal-px and --baseline-m."
+_NO_RIG = "output needs a calibration. Give --calib, or --focal-px and --baseline-m."
 
 
 @dataclass
@@ -65,6 +67,7 @@ class FileSink(Sink):
     one_file: bool
     many_pairs: bool
     depth_filter: DepthFilter
+    output_list: OutputList | None = None  # kept in a folder that also holds views
     saved_rig: Rig | None = field(default=None, init=False)  # of the rectified views
 
     def paths(self, pair_name: str) -> dict[str, Path]:
@@ -79,15 +82,23 @@ class FileSink(Sink):
         paths = replace(self, suffixes=others).paths(pair_name).values()
         return [] if self.one_file else [str(path) for path in paths if path.exists()]
 
-    def contents(self, pair_name: str, result: DepthResult) -> dict[Path, Iterator[bytes]]:
-        """Return the files. Each is encoded as it is read, so only one is in memory at a time."""
-        files = {path: self._parts(kind, result) for kind, path in self.paths(pair_name).items()}
+    def save(
+        self, pair_name: str, result: DepthResult, other_files: Mapping[Path, bytes] | None = None
+    ) -> list[Path]:
+        """Write a pair's outputs and the other files, all or none. Return their paths."""
+        # Each is encoded as it is written, so only one is in memory at a time.
+        paths = self.paths(pair_name)
+        files = {path: self._parts(kind, result) for kind, path in paths.items()}
         if "guides" in self.suffixes and (content := self._new_rig(pair_name, result.rig)):
             files[self.rig_path(result.rig)] = iter([content])
-        return files
+        files |= {path: iter([content]) for path, content in (other_files or {}).items()}
+        write_atomically(files)
+        if self.output_list:
+            self.output_list.add(paths[kind] for kind in paths.keys() & SUFFIXES.keys())
+        return list(files)
 
     def write(self, frame: DepthFrame) -> None:
-        write_atomically(self.contents(frame.name, frame))
+        self.save(frame.name, frame)
 
     def rig_path(self, rig: Rig | None) -> Path:
         return self.target / (_MARGINS_RIG_NAME if raw_rig_with_margins(rig) else RIG_NAME)
@@ -180,14 +191,21 @@ def open_file_sink(
     map_suffix: str | None = None,
     many_pairs: bool = False,
     depth_filter: DepthFilter | None = None,
+    inputs: Sequence[Path] = (),
+    replace_any: bool = False,
 ) -> FileSink:
-    """Choose the files for `target`, and refuse at once any output that could not be made."""
+    """Choose the files for `target`, and refuse at once any output that could not be made.
+
+    In a folder with pairs or `inputs`, only earlier outputs are replaced, unless `replace_any`.
+    """
     path, suffix = Path(target), Path(target).suffix.lower()
     lacking = {} if has_rig else {"depth": _NO_RIG, "cloud": _NO_RIG}
     is_folder = os.path.isdir(target) or target.endswith(("/", os.sep))  # noqa: PTH112
     one_file = not is_folder and re.fullmatch(r"\.[a-z]{3,4}", suffix) is not None
     if RECTIFIED in kinds:
-        _check_rectified_folder(path, one_file)
+        if one_file:
+            raise InputError(f"{path} is one file, but a rectified pair is several. Name a folder.")
+        check_no_other_views(path)
     if one_file:
         suffixes = {_single_kind(path, kinds, map_suffix, many_pairs): suffix}
     else:
@@ -199,55 +217,16 @@ def open_file_sink(
         } | dict.fromkeys(_RECTIFIED_FILES if RECTIFIED in kinds else (), ".png")
     for kind in suffixes.keys() & lacking.keys():
         raise InputError(f"The {kind} {lacking[kind]}")
-    # One pair's disparity is often written again beside its views, and --save then asks for that.
-    if "disparity" in suffixes and not one_file and (many_pairs or not kinds):
-        _check_no_ground_truth(path)
+    holds_data = not one_file and holds_source_data(path, inputs)
+    if holds_data and not replace_any:
+        check_only_earlier_outputs(path, {k: end for k, end in suffixes.items() if k in SUFFIXES})
     named = path.stem.lower()
     if one_file and not kinds and named in SUFFIXES.keys() - suffixes.keys():
         log.warning("%s gets the %s. For the %s, add --save %s.", path, *suffixes, named, named)
-    return FileSink(path, suffixes, one_file, many_pairs, depth_filter or DepthFilter())
-
-
-def _check_rectified_folder(folder: Path, one_file: bool) -> None:
-    """Refuse a folder with views that would be replaced or hidden, unless they are of this kind."""
-    if one_file:
-        raise InputError(f"{folder} is one file, but a rectified pair is several. Name a folder.")
-    *views, guides = (
-        (folder / name).exists() or (folder / f"{name}.png").exists() for name in _RECTIFIED_FILES
-    )
-    if not guides and (any(views) or holds_pairs(folder)):
-        raise OutputError(
-            f"{folder} holds other views, which the rectified ones would replace or hide. Choose "
-            "another output folder."
-        )
-
-
-def _check_no_ground_truth(folder: Path) -> None:
-    """Refuse a pair folder with a disparity that no earlier run wrote."""
-    if not folder.is_dir():
-        return
-    # A `confidence` would not tell, since depth cameras save one with their own maps.
-    masks_s = {pair: path.stat().st_mtime for pair, path in _files_of_kind(folder, "too_near")}
-    foreign = (
-        path
-        for pair, path in _files_of_kind(folder, "disparity")
-        if not 0 <= masks_s.get(pair, math.inf) - path.stat().st_mtime < _MASK_DELAY_S
-    )
-    if (truth := next(foreign, None)) and holds_pairs(folder):
-        raise OutputError(
-            f"{truth} is where `eval` and `train` read this folder's ground truth, which the "
-            "output would replace. Choose another output folder, or move it away."
-        )
-
-
-def _files_of_kind(folder: Path, kind: str) -> Iterator[tuple[str, Path]]:
-    """Yield each file with its pair's name, which is empty for a single pair."""
-    for entry in list_folder(folder):
-        if entry.stem.lower() == kind and entry.is_file():
-            yield "", entry
-        elif entry.stem.lower() == kind:
-            for path in filter(Path.is_file, entry.rglob("[!.]*")):
-                yield str(path.relative_to(entry).with_suffix("")), path
+    keeps_list = (holds_data or RECTIFIED in kinds) and suffixes.keys() & SUFFIXES.keys()
+    output_list = OutputList(path) if keeps_list else None
+    depth_filter = depth_filter or DepthFilter()
+    return FileSink(path, suffixes, one_file, many_pairs, depth_filter, output_list)
 
 
 def _single_kind(path: Path, kinds: Sequence[str], map_suffix: str | None, many_pairs: bool) -> str:

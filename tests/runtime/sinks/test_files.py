@@ -1,7 +1,6 @@
-"""Saving the rectified views."""
+"""Saving the rectified views, and keeping the user's own files."""
 
-import os
-import time
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -24,6 +23,7 @@ from tests.support import (
     fail,
     files_under,
     moved,
+    save,
     save_pair,
     shifted_pair,
     succeed,
@@ -106,19 +106,39 @@ def test_ground_truth_beside_the_pairs_is_not_replaced(tmp_path, name):
         succeed(*command)
 
 
-@pytest.mark.parametrize("age_s", [-1, 3600], ids=["copied", "moved"])
-@pytest.mark.parametrize("name", ["disparity/pair.pfm", "disparity.pfm"])
-def test_ground_truth_put_over_an_earlier_output_is_not_replaced(tmp_path, name, age_s):
-    views = save_pair(tmp_path)
-    command = "depth", *([tmp_path] if "/" in name else views), "-o", tmp_path, *QUICK
-    succeed(*command, "--save", "too_near", "--save", "disparity")
-    succeed(*command)
-    truth = tmp_path / name
-    assert truth.exists()
-    truth.write_bytes(b"labels")
-    os.utime(truth, (time.time() - age_s,) * 2)
-    assert "ground truth" in fail(*command)
+@pytest.mark.parametrize("name", ["disparity/pair.pfm", "disparity.pfm", "depth/pair.pfm"])
+def test_a_copied_folders_outputs_are_replaced_but_not_a_file_put_over_one(tmp_path, name):
+    def command(folder):
+        views = [folder] if "/" in name else [folder / "left.png", folder / "right.png"]
+        return "depth", *views, *RIG, "-o", folder, *QUICK
+
+    save_pair(first := tmp_path / "first")
+    succeed(*command(first), "--save", name.split("/")[0].removesuffix(".pfm"))
+    succeed(*command(first))
+    succeed(*command(copy := shutil.copytree(first, tmp_path / "copy")))
+    own = copy / name
+    assert own.exists()
+    own.write_bytes(b"labels")
+    assert f"{own} may be" in fail(*command(copy))
+    assert own.read_bytes() == b"labels"
+
+
+def test_a_map_beside_inputs_of_any_name_is_not_replaced(tmp_path):
+    views = [save(tmp_path / f"im{side}.png", view) for side, view in enumerate(shifted_pair())]
+    (truth := tmp_path / "disparity.pfm").write_bytes(b"labels")
+    assert "ground truth" in fail("depth", *views, "-o", tmp_path, "--save", "disparity", *QUICK)
     assert truth.read_bytes() == b"labels"
+
+
+def test_a_recordings_frames_are_not_replaced(tmp_path):
+    for side, view in zip(("left", "right"), shifted_pair(), strict=True):
+        save(tmp_path / f"pairs/{side}/000000.png", view)
+    succeed("live", tmp_path / "pairs", *RIG, "--record", recording := tmp_path / "out", *QUICK)
+    before = (recording / "depth/000000.png").read_bytes()
+    other_rig = "--focal-px", 400, *RIG[2:]
+    command = "depth", tmp_path / "pairs", *other_rig, "--format", "png", "-o", recording, *QUICK
+    assert "your own data" in fail(*command)
+    assert (recording / "depth/000000.png").read_bytes() == before
 
 
 def test_one_folder_is_not_given_the_views_of_two_rigs(tmp_path):
