@@ -8,6 +8,7 @@ from typing import NamedTuple
 from edgestereo.formats.arrays import Size, size_of
 from edgestereo.formats.files import refuse_to_overwrite
 from edgestereo.geometry.field_of_view import FieldOfView
+from edgestereo.runtime.camera_faults import find_blind_view, sample_views
 from edgestereo.runtime.estimator import DepthEstimator
 from edgestereo.runtime.margins import valid_share
 from edgestereo.runtime.result import DepthFrame, DepthResult
@@ -17,7 +18,7 @@ from edgestereo.runtime.sources.stamped import StampedSource
 
 log = logging.getLogger(__name__)
 
-_LOW_CONFIDENT_SHARE = 0.3
+_LOW_CONFIDENT_SHARE, _LOW_MATCHED_SHARE = 0.1, 0.3
 
 
 class PairReport(NamedTuple):
@@ -92,7 +93,7 @@ def _report(frame: DepthFrame, sink: FileSink) -> PairReport:
         (frame.max_disparity_px or along_px) >= along_px,
         frame.rig.field_of_view() if frame.rig else None,
         frame.confident_share,
-        float(frame.too_near.mean()),
+        float(sink.depth_filter.regions(frame).too_near.mean()),
         frame.problems,
         " ".join(frame.problems) or _low_confidence_warning(frame),
         list(sink.paths(frame.name).values()),
@@ -100,10 +101,13 @@ def _report(frame: DepthFrame, sink: FileSink) -> PairReport:
 
 
 def _low_confidence_warning(result: DepthResult) -> str | None:
-    matched_share = result.confident_share + result.too_near.mean()
-    if matched_share >= _LOW_CONFIDENT_SHARE * valid_share(result.rig):
+    share, valid = result.confident_share, valid_share(result.rig)
+    matched_share = share + result.too_near.mean()
+    # Views that do not belong together are often marked too near, so that alone explains nothing.
+    if share >= _LOW_CONFIDENT_SHARE * valid and matched_share >= _LOW_MATCHED_SHARE * valid:
         return None
-    return (
-        f"Only {result.confident_share:.0%} of the view has a distance. Check that these are the "
-        "two views of a stereo camera, and that the scene has light and texture."
+    advice = find_blind_view(sample_views([result.left, result.right])) or (
+        "Check that these are the two views of a stereo camera, in order and of one instant, and "
+        "that the scene has light and texture and is not all too near."
     )
+    return f"Only {share:.0%} of the view has a distance. {advice}"

@@ -27,6 +27,7 @@ from edgestereo.cli.stream_options import (
     source_options,
 )
 from edgestereo.cli.terminal import logged_build_progress, print_json, say
+from edgestereo.errors import InputError
 from edgestereo.runtime.estimator import DepthEstimator
 from edgestereo.runtime.sinks.preview import Preview
 from edgestereo.runtime.sinks.recording import RecordingSink
@@ -92,3 +93,5 @@ def command(
             f"{status}"
             + (f"; recorded {recording.added} in {recording.folder}" if recording else "")
         )
+    if stream.is_stored and not stop.is_set() and 0 < status.frames == status.withheld:
+        raise InputError(f"No frame had a distance. {' '.join(status.problems)}")

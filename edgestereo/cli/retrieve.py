@@ -102,7 +102,10 @@ def remove(names: tuple[str, ...], folder: Path, model: str | None, as_json: boo
     with PlaceIndex(folder, model, create=False) as places:
         removed, count = places.remove(*names), len(places)
     if not removed:
-        raise InputError(f"{folder} holds none of those. Give a left file as `query` prints it.")
+        raise InputError(
+            f"{folder} holds none of those. Check the path. It must be an indexed left file, as "
+            "`query` prints it, or a folder above one."
+        )
     if as_json:
         print_json({"removed": removed, "pairs": count})
     else:

@@ -19,6 +19,12 @@ from edgestereo.formats.records import Record, parse_stored
 CARD_NAME, RIG_NAME, TIMESTAMPS_NAME = "recording.json", "rig.yaml", "timestamps.csv"
 _NUMBER = re.compile(rb"(-?\d+(?:\.\d*)?(?:e[-+]?\d+)?)")
 _HEADINGS = b"frame,timestamp_ns\n"
+_SETTING_NAMES = {
+    "content": "kind of frame",
+    "swap": "order of the views (--swap)",
+    "steps_per_unit": "PNG scale",
+    "kept": "confidence threshold or depth limit",
+}
 _MAX_CARD_MB, _MAX_TIMESTAMPS_MB = 1, 1000
 # The year 2001. An earlier time counts from the start of a video, a simulation or a boot.
 _FIRST_CLOCK_TIME_NS = 10**18
@@ -88,8 +94,9 @@ class Recording:
             # The rig would be taken to describe the earlier pairs too.
             changed += ["rig"] * bool(rig and stored.content == "pairs" and not rig_path.exists())
             if changed:
+                settings = " and ".join(_SETTING_NAMES.get(key, key) for key in changed)
                 raise RecordingMismatchError(
-                    f"{self.folder} holds a recording with another {' and '.join(changed)}. "
+                    f"{self.folder} holds a recording with another {settings}. "
                     "Record into a new folder."
                 )
         files = {card_path: card.model_dump_json(indent=1, exclude_none=True).encode()}

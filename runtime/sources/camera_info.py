@@ -52,7 +52,8 @@ def rig_from_camera_info(infos: Sequence[CameraInfo], topics: Sequence[str], *, 
         return rig_in_view_order(lambda order: rig_from_cameras(cameras, order), (0, 1), swap=swap)
     except CalibrationError as cause:
         raise CalibrationError(
-            f"Cannot use the camera_info of {' and '.join(topics)}. {cause} Or give --calib."
+            f"Cannot use the camera_info of {' and '.join(topics)}. {cause} To use a "
+            "calibration file instead, give --calib."
         ) from cause
 
 
@@ -73,7 +74,12 @@ def rig_in_view_order(
         error = cause
     with suppress(CalibrationError):
         build(order[::-1])
-        remedy = "Leave --swap out." if swap else "Give --swap."
+        remedy = (
+            "Leave --swap out."
+            if swap
+            else "Give --swap. If the views are in order, the baseline has the wrong sign (in ROS, "
+            "the right camera's P[3] must be negative)."
+        )
         error = CalibrationError(f"The calibration has left and right the other way. {remedy}")
     raise error
 

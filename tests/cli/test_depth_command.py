@@ -38,6 +38,20 @@ def _in_a_folder_with_a_pair(tmp_path, monkeypatch):
     (tmp_path / "calib.txt").write_text(MIDDLEBURY_CALIB)
 
 
+def test_views_that_do_not_match_are_not_only_called_too_near(tmp_path):
+    left, _ = shifted_pair(width=448, height=192)
+    unrelated, _ = shifted_pair(width=448, height=192, seed=1)
+    for right, advice in ((0 * left, "right view is black"), (unrelated, "two views of a stereo")):
+        save_pair(tmp_path, (left, right))
+        assert advice in succeed_json("depth", *PAIR, "-o", "out", *FAST)["pairs"][0]["warning"]
+
+
+def test_a_nearest_depth_past_the_whole_scene_is_pointed_out():
+    command = "depth", *PAIR, *RIG, "-o", "out", *FAST
+    assert "too near" not in succeed(*command).stdout
+    assert "too near" in succeed(*command, "--min-depth-m", 300).stdout
+
+
 def test_a_pair_and_its_calibration_give_every_output(tmp_path):
     printed = succeed("depth", *PAIR, "--calib", "calib.txt", "-o", "out", *FAST).stdout
     assert "Nearest measurable depth: 0.30 m" in printed

@@ -26,7 +26,7 @@ from tests.live_support import (
     wait_for,
     wall_frames,
 )
-from tests.support import fail, files_under, succeed, succeed_json
+from tests.support import fail, files_under, invoke, succeed, succeed_json
 
 FRAMES = wall_frames()
 
@@ -88,8 +88,8 @@ def test_a_recording_is_continued_and_never_overwritten_or_mixed(video, tmp_path
     succeed("live", *options)
     assert len(recorded(tmp_path / "out", "disparity")) == 4
     assert list(read_timestamps(tmp_path / "out").values()) == [n * 10**8 for n in range(4)]
-    assert "another content" in fail("live", *options, *RIG)
-    assert "another swap" in fail("live", *options, "--swap")
+    assert "another kind of frame" in fail("live", *options, *RIG)
+    assert "another order" in fail("live", *options, "--swap")
     assert "holds other files" in fail("live", video, *QUICK, "--record", tmp_path)
 
 
@@ -221,8 +221,9 @@ def test_options_come_from_flags_then_the_environment_then_a_file(video, tmp_pat
 
 def test_swapped_views_are_recorded_with_no_depth(tmp_path):
     video = save_video(tmp_path / "pairs.avi", wall_frames(width=320, height=240), 2)
-    ended = succeed("live", video, *QUICK, *RIG, "--swap", "--record", tmp_path / "out")
-    assert ("swapped" in ended.stderr, "2 with no depth" in ended.stdout) == (True, True)
+    ended = invoke("live", video, *QUICK, *RIG, "--swap", "--record", tmp_path / "out")
+    assert (ended.exit_code, "2 with no depth" in ended.stdout) == (1, True)
+    assert "No frame had a distance. The views look swapped" in ended.stderr
     assert [each.any() for each in recorded(tmp_path / "out")] == [False, False]
     assert "Warning" not in succeed("live", video, *QUICK).stderr
     fail("live", "missing.mp4", *QUICK, "--record", tmp_path / "never")
@@ -257,4 +258,4 @@ def test_capture_saves_pairs_without_loss_that_live_replays_with_their_times(
     assert np.array_equal(recorded(out, "right")[1], FRAMES[0][:, 192:])
     with estimator.stream(out) as stream:
         assert [each.timestamp_ns for each in stream] == [0, 2 * 10**8]
-    assert "another swap" in fail("capture", video, "--swap", "-o", out)
+    assert "another order" in fail("capture", video, "--swap", "-o", out)
