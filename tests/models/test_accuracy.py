@@ -20,7 +20,7 @@ from edgestereo.models.loading import load_model
 from edgestereo.models.onnx_file import encode_onnx
 
 # EPE and bad rate, at most a tenth above what the weights give.
-MOTORCYCLE_LIMITS = {"zero": (1.01, 5.85), "zero-rt": (1.1, 6.85)}
+MOTORCYCLE_LIMITS = {"zero": (1.01, 5.85), "zero-rt": (1.1, 6.25)}
 SGBM_SCORES = {
     "KITTI 2015": (1.34, 6.40),
     "KITTI 2012": (1.58, 5.68),

@@ -78,8 +78,7 @@ def test_ordinary_pixels_are_kept_and_not_marked(data, model):
     assert too_near < 0.005
 
 
-def test_a_chessboard_in_range_before_a_blank_wall_is_not_marked(model, request):
-    request.applymarker(pytest.mark.xfail(model == "zero-rt", reason="it marks 18%", strict=True))
+def test_a_chessboard_in_range_before_a_blank_wall_is_not_marked(model):
     rng, shares = np.random.default_rng(0), []
     with DepthEstimator(model, backend="native") as estimator:
         for level in range(40, 240, 20):
