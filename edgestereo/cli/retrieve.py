@@ -14,7 +14,7 @@ from edgestereo.cli.options import PATH, backend_option, choice, json_option, to
 from edgestereo.cli.retrieve_training import evaluate, train
 from edgestereo.cli.rig_options import pop_rig, rig_options
 from edgestereo.cli.terminal import counted, print_json, say
-from edgestereo.errors import InputError
+from edgestereo.errors import InputError, OutputError
 from edgestereo.formats.mpo import MPO_SUFFIX
 from edgestereo.network.descriptor_spec import PRETRAINED
 from edgestereo.retrieval.index import Match, PlaceIndex, index_folders
@@ -141,6 +141,8 @@ def query(
         terminal.progress_bars() as bars,
         PlaceIndex(create=False, **opening, progress=terminal.build_progress(bars)) as places,
     ):
+        if sheet and sheet.exists() and places.holds_file(sheet):
+            raise OutputError(f"{sheet} is a view of an indexed pair. Choose another output name.")
         matches = places.query(left, right, **options)
     if sheet:
         write_sheet(sheet, places.query_views(left, right)[0], left, matches)

@@ -200,6 +200,11 @@ class PlaceIndex:
             log.warning("Some matches have no capture time, so they cannot be excluded by time.")
         return matches
 
+    def holds_file(self, path: PathName) -> bool:
+        """Return whether this file is a view of an indexed pair."""
+        name = absolute_name(path)
+        return any(name in (entry.left, entry.right) for entry in self._store.summaries())
+
     def query_views(self, left: View, right: View) -> tuple[Image, Image]:
         """Return a query's RGB views as they are described and verified: rectified, if raw."""
         return self._rectify(_read(left, right), _file(left), is_query=True).views

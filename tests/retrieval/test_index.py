@@ -17,6 +17,16 @@ from tests.retrieval.support import (
 from tests.support import fail, shifted_pair, succeed, succeed_json
 
 
+def test_a_sheet_replaces_an_earlier_one_but_no_indexed_view(index, pairs, tmp_path):
+    command = "retrieve", "query", *files_of(pairs, 1), "--index", index, *CPU, "--sheet"
+    for view in files_of(pairs, 0):
+        before = view.read_bytes()
+        assert "indexed pair" in fail(*command, view)
+        assert view.read_bytes() == before
+    for _ in range(2):
+        succeed(*command, tmp_path / "sheet.png")
+
+
 def test_a_query_finds_the_pair_with_its_time_and_fields(index, pairs, tmp_path):
     first, second = query(
         index, files := files_of(pairs, 1), "-k", 2, "--sheet", tmp_path / "s.png"
