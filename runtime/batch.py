@@ -8,7 +8,7 @@ from typing import NamedTuple
 from edgestereo.formats.arrays import Size, size_of
 from edgestereo.formats.files import refuse_to_overwrite
 from edgestereo.geometry.field_of_view import FieldOfView
-from edgestereo.runtime.camera_faults import find_blind_view, sample_views
+from edgestereo.runtime.camera_faults import CameraFaults, sample_views
 from edgestereo.runtime.estimator import DepthEstimator
 from edgestereo.runtime.margins import valid_share
 from edgestereo.runtime.result import DepthFrame, DepthResult
@@ -106,7 +106,9 @@ def _low_confidence_warning(result: DepthResult) -> str | None:
     # Views that do not belong together are often marked too near, so that alone explains nothing.
     if share >= _LOW_CONFIDENT_SHARE * valid and matched_share >= _LOW_MATCHED_SHARE * valid:
         return None
-    advice = find_blind_view(sample_views([result.left, result.right])) or (
+    # In a first frame, the only fault that can be found is a black or blank view.
+    faults = CameraFaults().find(sample_views([result.left, result.right]), timestamp_ns=0)
+    advice = " ".join(faults) or (
         "Check that these are the two views of a stereo camera, in order and of one instant, and "
         "that the scene has light and texture and is not all too near."
     )

@@ -46,7 +46,7 @@ class CameraFaults:
         samples = [each[..., 1].copy() for each in views]
         before, self._samples = self._samples, samples
         elapsed_ns, self._timestamp_ns = timestamp_ns - self._timestamp_ns, timestamp_ns
-        smooth = list(map(_smoothed, samples))
+        smooth = [cv2.boxFilter(each, cv2.CV_32F, (5, 5)) for each in samples]
         details = [
             cv2.subtract(a, b, dtype=cv2.CV_32F) for a, b in zip(samples, smooth, strict=True)
         ]
@@ -112,16 +112,6 @@ class CameraFaults:
         if min(changes) > _STILL_CHANGE and not any(stalled):
             self._details_at_last_move = details
         return stalled
-
-
-def find_blind_view(views: Sequence[Image]) -> str | None:
-    """Return the problem of a black or blank view, given one pair's `sample_views`."""
-    smooth = (_smoothed(each[..., 1].copy()) for each in views)
-    return next(filter(None, map(_blindness, _SIDES, views, smooth)), None)
-
-
-def _smoothed(sample: Array) -> Array:
-    return cv2.boxFilter(sample, cv2.CV_32F, (5, 5))
 
 
 def _blindness(name: str, view: Image, smooth: Array) -> str | None:

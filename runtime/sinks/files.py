@@ -33,6 +33,7 @@ from edgestereo.runtime.picture import draw_guides, draw_picture
 from edgestereo.runtime.result import DepthFilter, DepthFrame, DepthResult
 from edgestereo.runtime.sinks.base import Sink
 from edgestereo.runtime.sinks.output_folder import (
+    RECTIFIED_FILES,
     check_no_other_views,
     check_only_earlier_outputs,
     holds_source_data,
@@ -48,8 +49,8 @@ SUFFIXES = {
     "picture": (".png",),
     "cloud": (".ply",),
 }
-# Written only on request, as these PNG files and the rig.
-RECTIFIED, _RECTIFIED_FILES = "rectified", (*SIDES, "guides")
+# Written only on request, as a PNG for each of `RECTIFIED_FILES`, and the rig.
+RECTIFIED = "rectified"
 # Saved views do not mark their margins, where a rig that applied by default would give distances.
 _MARGINS_RIG_NAME = "rig-with-margins.yaml"
 KINDS = (*SUFFIXES, RECTIFIED)
@@ -214,17 +215,17 @@ def open_file_sink(
             kind: wanted if wanted in SUFFIXES[kind] else SUFFIXES[kind][0]
             for kind in SUFFIXES
             if kind in (kinds or SUFFIXES.keys() - lacking.keys())
-        } | dict.fromkeys(_RECTIFIED_FILES if RECTIFIED in kinds else (), ".png")
+        } | dict.fromkeys(RECTIFIED_FILES if RECTIFIED in kinds else (), ".png")
     for kind in suffixes.keys() & lacking.keys():
         raise InputError(f"The {kind} {lacking[kind]}")
     holds_data = not one_file and holds_source_data(path, inputs)
-    if holds_data and not replace_any:
-        check_only_earlier_outputs(path, {k: end for k, end in suffixes.items() if k in SUFFIXES})
+    results = {kind: end for kind, end in suffixes.items() if kind in SUFFIXES}
+    output_list = OutputList(path) if results and (holds_data or RECTIFIED in kinds) else None
+    if output_list and holds_data and not replace_any:
+        check_only_earlier_outputs(path, results, output_list)
     named = path.stem.lower()
     if one_file and not kinds and named in SUFFIXES.keys() - suffixes.keys():
         log.warning("%s gets the %s. For the %s, add --save %s.", path, *suffixes, named, named)
-    keeps_list = (holds_data or RECTIFIED in kinds) and suffixes.keys() & SUFFIXES.keys()
-    output_list = OutputList(path) if keeps_list else None
     depth_filter = depth_filter or DepthFilter()
     return FileSink(path, suffixes, one_file, many_pairs, depth_filter, output_list)
 

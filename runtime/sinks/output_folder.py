@@ -10,6 +10,8 @@ from edgestereo.formats.pair_names import SIDES
 from edgestereo.formats.pairs import holds_pairs, list_folder
 from edgestereo.formats.recording import CARD_NAME
 
+RECTIFIED_FILES = (*SIDES, "guides")
+
 
 def holds_source_data(folder: Path, inputs: Iterable[Path]) -> bool:
     """Return whether the folder holds pairs, a recording, or one of the inputs."""
@@ -20,7 +22,7 @@ def holds_source_data(folder: Path, inputs: Iterable[Path]) -> bool:
 def check_no_other_views(folder: Path) -> None:
     """Refuse a folder with views, unless they are the rectified ones of an earlier run."""
     *views, guides = (
-        (folder / name).exists() or (folder / f"{name}.png").exists() for name in (*SIDES, "guides")
+        (folder / name).exists() or (folder / f"{name}.png").exists() for name in RECTIFIED_FILES
     )
     if not guides and (any(views) or holds_pairs(folder)):
         raise OutputError(
@@ -29,9 +31,10 @@ def check_no_other_views(folder: Path) -> None:
         )
 
 
-def check_only_earlier_outputs(folder: Path, suffixes: Mapping[str, str]) -> None:
+def check_only_earlier_outputs(
+    folder: Path, suffixes: Mapping[str, str], earlier: OutputList
+) -> None:
     """Refuse a folder that has files of these kinds, unless an earlier run wrote them."""
-    earlier = OutputList(folder)
     for kind, suffix in suffixes.items():
         # A disparity of any format is ground truth, which one of another format would hide.
         is_disparity = kind == "disparity"
