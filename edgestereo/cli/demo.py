@@ -43,8 +43,7 @@ def command(output: Path, as_json: bool, **options: Any) -> None:
     errors = measure_errors(result.disparity_px, sample.disparity_px, MIDDLEBURY.bad_px)
     assert errors is not None, "both sample pairs have truth"
     left, right, calibration = inputs
-    # Views that are there already are the demo's own, so the maps beside them are too.
-    sink = open_file_sink(f"{output}/", has_rig=True, inputs=[left], replace_any=left.exists())
+    sink = open_file_sink(f"{output}/", has_rig=True, inputs=[left])
     files = sink.save("demo", result, inputs)
     if as_json:
         figures = {"pair": description, "size": size_of(sample.left), "latency_ms": latency_ms}

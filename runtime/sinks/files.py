@@ -193,11 +193,10 @@ def open_file_sink(
     many_pairs: bool = False,
     depth_filter: DepthFilter | None = None,
     inputs: Sequence[Path] = (),
-    replace_any: bool = False,
 ) -> FileSink:
     """Choose the files for `target`, and refuse at once any output that could not be made.
 
-    In a folder with pairs or `inputs`, only earlier outputs are replaced, unless `replace_any`.
+    In a folder with pairs or `inputs`, only earlier outputs are replaced.
     """
     path, suffix = Path(target), Path(target).suffix.lower()
     lacking = {} if has_rig else {"depth": _NO_RIG, "cloud": _NO_RIG}
@@ -221,7 +220,7 @@ def open_file_sink(
     holds_data = not one_file and holds_source_data(path, inputs)
     results = {kind: end for kind, end in suffixes.items() if kind in SUFFIXES}
     output_list = OutputList(path) if results and (holds_data or RECTIFIED in kinds) else None
-    if output_list and holds_data and not replace_any:
+    if output_list and holds_data:
         check_only_earlier_outputs(path, results, output_list)
     named = path.stem.lower()
     if one_file and not kinds and named in SUFFIXES.keys() - suffixes.keys():

@@ -238,6 +238,13 @@ def test_the_demo_keeps_a_file_that_it_did_not_write(name, tmp_path):
     assert (folder / name).read_bytes() == (tmp_path / name).read_bytes()
 
 
+def test_the_demo_keeps_a_map_that_was_put_over_its_own(tmp_path):
+    succeed(*(command := ("demo", *FAST, "--size", "128x96")))
+    (truth := tmp_path / "demo-output/disparity.pfm").write_bytes(b"labels")
+    assert "ground truth" in fail(*command)
+    assert truth.read_bytes() == b"labels"
+
+
 def test_the_plain_commands_need_no_torch_and_the_rest_name_their_extra(tmp_path):
     code = """
 import sys
